@@ -1,0 +1,1 @@
+"""Questions, statements and transcripts: reading, splitting, wording and grading. Imports no torch."""
