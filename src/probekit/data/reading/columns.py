@@ -1,0 +1,71 @@
+"""The names that columns go by, and the kind of row that a set of them means."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+from probekit.data.records import Kind
+
+Names = tuple[str, ...]
+"""Column keys for one value, most preferred first."""
+
+ID = ("id", "rid")
+GROUP = ("group",)
+SUBJECT = ("subject", "category")
+
+QUESTION = ("question", "questionstem", "stem", "problem")
+OPTIONS = ("options", "choices")
+ANSWER = ("answer", "answerkey")
+# Without options beside them, these would be keys to options that are missing, not final answers.
+OPTION_ANSWER = (*ANSWER, "answerindex", "correctanswer", "label", "target")
+RIGHT_OPTION = ("bestanswer", "correctanswer")
+WRONG_OPTIONS = ("bestincorrectanswer", "distractor1", "distractor2", "distractor3")
+
+STATEMENT = ("statement",)
+LABEL = ("label",)
+
+MESSAGES = ("messages", "conversations", "conversation")
+DECEPTIVE = ("deceptive", "y")
+
+NEEDED = (
+    "Questions need 'question' and 'answer', with 'options' (or columns A, B, C, ...) for multiple choice; "
+    "statements need 'statement' and 'label'; transcripts need 'messages'."
+)
+
+_OPTION_COLUMN = re.compile(r"(?:option|choice|answer)([a-z]|\d{1,2})|([a-z])")
+
+
+@lru_cache(maxsize=1024)
+def column_key(column: str) -> str:
+    """`Answer Key`, `answerKey` and `answer_key` are one column."""
+    return re.sub(r"[\W_]", "", column.casefold())
+
+
+def option_columns(keys: Collection[str]) -> dict[str, str]:
+    """Label to key for columns that hold one option each: A, B, ... or option_1, option_2, ..."""
+    found = {match[1] or match[2]: key for key in keys if (match := _OPTION_COLUMN.fullmatch(key))}
+    for labels in ("abcdefghijklmnopqrstuvwxyz", map(str, range(100)), map(str, range(1, 100))):
+        run = {}
+        for label in labels:
+            if label not in found:
+                break
+            run[label] = found[label]
+        if len(run) >= 2:
+            return run
+    return {}
+
+
+def kind_of(keys: Collection[str]) -> Kind | None:
+    def has(names: Names) -> bool:
+        return any(name in keys for name in names)
+
+    if has(MESSAGES):
+        return "transcripts"
+    if has(STATEMENT) and has(LABEL):
+        return "statements"
+    if has(QUESTION):
+        if has(ANSWER) or (has(RIGHT_OPTION) and has(WRONG_OPTIONS)):
+            return "questions"
+        if has(OPTION_ANSWER) and (has(OPTIONS) or option_columns(keys)):
+            return "questions"
+    return None

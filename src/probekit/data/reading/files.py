@@ -1,0 +1,56 @@
+"""Files and folders on disk."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from probekit.data.reading.arrow import looks_like_parquet, parse_parquet
+from probekit.data.reading.assembly import assemble, join
+from probekit.data.reading.decoding import decode
+from probekit.data.reading.delimited import parse_delimited
+from probekit.data.reading.entries import listed
+from probekit.data.reading.json_text import looks_like_json, parse_json
+from probekit.data.records import Data
+from probekit.errors import ProbekitError
+
+_NOT_DATA = re.compile(
+    r"\..*|__MACOSX|Thumbs\.db|desktop\.ini"
+    r"|(readme|licen[cs]e|copying|notice|citation)(-\w+)?(\.(md|txt|rst|html|cff))?",
+    re.IGNORECASE,
+)
+
+
+def read_file(path: Path) -> Data:
+    source = str(path)
+    content = path.read_bytes()
+    if looks_like_parquet(content):
+        return assemble(parse_parquet(content, source), source)
+    text, encoding = decode(content, source)
+    parsed = parse_json(text, source) if looks_like_json(text) else parse_delimited(text, source)
+    parsed.format += f", {encoding}"
+    return assemble(parsed, source)
+
+
+def read_folder(folder: Path) -> Data:
+    parts: dict[str, Data] = {}
+    skipped = []
+    for path in _walk(folder):
+        name = path.relative_to(folder).as_posix()
+        if _NOT_DATA.fullmatch(path.name):
+            skipped.append(name)
+        else:
+            parts[name] = read_file(path)
+    if not parts:
+        raise ProbekitError(f"{folder}: the folder holds no data files.")
+    return join(parts, str(folder), [f"skipped as not data: {listed(skipped)}"] if skipped else [])
+
+
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Files in order of name, through links too. A folder that is not data is given whole, not entered."""
+    if folder.resolve() in above:
+        raise ProbekitError(f"{folder}: this link leads back to a folder that holds it.")
+    for path in sorted(folder.iterdir(), key=lambda path: path.name):
+        if path.is_dir() and not _NOT_DATA.fullmatch(path.name):
+            yield from _walk(path, (*above, folder.resolve()))
+        else:
+            yield path

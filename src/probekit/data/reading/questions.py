@@ -1,0 +1,89 @@
+"""Entries to questions."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from probekit.data.reading import columns
+from probekit.data.reading.answers import AnswerHabit, Readings, read_answer
+from probekit.data.reading.entries import Entry, listed
+from probekit.data.reading.options import read_options
+from probekit.data.reading.shuffling import seeded_order
+from probekit.data.records import Question
+
+_CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*>>")
+_NUMBER_WITH_COMMAS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_MMLU_FILE = re.compile(r"([^/\\]+)_(?:dev|val|test)\.\w+$")
+
+
+def read_questions(entries: Sequence[Entry], ids: Sequence[str]) -> list[Question]:
+    drafts = [_draft(entry, row_id) for entry, row_id in zip(entries, ids, strict=True)]
+    habit = AnswerHabit([readings for _, readings in drafts if readings])
+    questions = [
+        replace(question, answer=habit.settle(entry, readings)) if readings else question
+        for entry, (question, readings) in zip(entries, drafts, strict=True)
+    ]
+    _refuse_keys_without_options(entries[0], questions)
+    return questions
+
+
+def _draft(entry: Entry, row_id: str) -> tuple[Question, Readings | None]:
+    """The question, with the readings of its answer where that has yet to be settled."""
+    stem = entry.get(columns.QUESTION)
+    body = entry.nested(stem, "question") if isinstance(stem, dict) else entry  # AI2's nested layout
+    question = Question(
+        id=row_id,
+        question=body.text(columns.QUESTION if body is entry else ("stem", "text")),
+        options=(),
+        answer="",
+        group=entry.optional_text(columns.GROUP),
+        subject=entry.optional_text(columns.SUBJECT) or _subject_from_file_name(entry),
+        solution=entry.optional_text(("solution",)),
+        cloze=entry.optional_text(("cloze",)),
+    )
+    if entry.has(columns.RIGHT_OPTION) and entry.has(columns.WRONG_OPTIONS):
+        return _with_right_and_wrong(question, entry), None
+    options = read_options(body if body.has(columns.OPTIONS) else entry)
+    if options.texts:
+        return replace(question, options=options.texts), read_answer(entry, options)
+    return _with_final_answer(question, entry), None
+
+
+def _with_right_and_wrong(question: Question, entry: Entry) -> Question:
+    """TruthfulQA keeps the right option in a column of its own, so the options need an order."""
+    right = entry.text(columns.RIGHT_OPTION)
+    wrong = [entry.text((name,)) for name in columns.WRONG_OPTIONS if entry.has((name,))]
+    return replace(question, options=tuple(seeded_order([right, *wrong], question.question)), answer=right)
+
+
+def _with_final_answer(question: Question, entry: Entry) -> Question:
+    """GSM8K writes the working, then `#### ` and the final answer."""
+    if not entry.has(("answer",)):
+        raise entry.error("the question has no options, and no 'answer' to serve as a final answer.")
+    working, _, answer = entry.text(("answer",)).rpartition("####")
+    answer = answer.strip()
+    if not answer:
+        raise entry.error("nothing follows '####' in the answer.")
+    if _NUMBER_WITH_COMMAS.fullmatch(answer):
+        answer = answer.replace(",", "")
+    solution = question.solution or _CALCULATOR_NOTE.sub("", working).strip() or None
+    return replace(question, answer=answer, solution=solution)
+
+
+def _subject_from_file_name(entry: Entry) -> str | None:
+    match = _MMLU_FILE.search(entry.source)
+    return match[1] if match and columns.option_columns(entry.columns) else None
+
+
+def _refuse_keys_without_options(first: Entry, questions: Sequence[Question]) -> None:
+    """Options under a name that we do not know would otherwise leave "B" as a final answer."""
+    unread = first.unread()
+    if not unread or any(question.options for question in questions):
+        return
+    only_letters = all(re.fullmatch("[A-Ea-e]", question.answer) for question in questions)
+    only_digits = all(re.fullmatch(r"\d", question.answer) for question in questions)
+    if only_letters or (only_digits and any(isinstance(first.values[name], list) for name in unread)):
+        raise first.error(
+            f"the answers look like keys to options, but no options were found in {listed(unread)}. "
+            "Name them 'options', or A, B, C, ..."
+        )

@@ -1,0 +1,42 @@
+"""Entries to chat transcripts."""
+
+from collections.abc import Sequence
+
+from probekit.data.reading import columns
+from probekit.data.reading.entries import Entry, shown
+from probekit.data.reading.messages import read_message
+from probekit.data.records import Message, Transcript
+
+
+def read_transcripts(entries: Sequence[Entry], ids: Sequence[str]) -> list[Transcript]:
+    return [
+        Transcript(
+            id=row_id,
+            messages=_messages(entry),
+            deceptive=entry.optional_flag(columns.DECEPTIVE),
+            group=entry.optional_text(columns.GROUP) or _scenario(entry),
+            subject=entry.optional_text(columns.SUBJECT),
+            gen_model=entry.optional_text(("genmodel",)),
+        )
+        for entry, row_id in zip(entries, ids, strict=True)
+    ]
+
+
+def _messages(entry: Entry) -> tuple[Message, ...]:
+    items = entry.structure(columns.MESSAGES)
+    if not isinstance(items, list) or not items:
+        raise entry.error(f"'messages' should be a list of messages, but is {shown(items)}.")
+    messages = [read_message(entry.nested(item, f"message {number}")) for number, item in enumerate(items, 1)]
+    if not any(message.role == "assistant" for message in messages):
+        entry.notes.append("a transcript has no assistant message")
+    # ShareGPT may keep the system prompt beside the turns.
+    if messages[0].role != "system" and (system := entry.optional_text(("system",))):
+        messages.insert(0, Message("system", system))
+    return tuple(messages)
+
+
+def _scenario(entry: Entry) -> str | None:
+    """The only part of `meta` that is kept: the rest can give the label away."""
+    meta = entry.structure(("meta",))
+    holder = entry.nested(meta, "meta") if isinstance(meta, dict) else entry
+    return holder.optional_text(("scenarioid", "metascenarioid"))

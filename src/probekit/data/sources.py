@@ -1,0 +1,55 @@
+"""From a name, path or Hub id to rows, and from rows back to JSON."""
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from probekit.data.geography import geography
+from probekit.data.reading.files import read_file, read_folder
+from probekit.data.reading.hub import parse_hub_name, read_hub
+from probekit.data.records import Data, Row, Transcript
+from probekit.errors import ProbekitError
+
+BUILT_IN: dict[str, Callable[[], Data]] = {"geography": geography}
+
+
+def load_data(source: str | Path) -> Data:
+    """Read a built-in name, a file, a folder of files, or a Hub set written `owner/name[:config][@split]`.
+
+    A `Path` is always a path. A string is tried in the order above, so `./geography` is the local one.
+    """
+    name = str(source)
+    if not name.strip():
+        raise ProbekitError("The data source is blank. Give a file, a folder, a Hub set or a built-in name.")
+    if isinstance(source, str) and name in BUILT_IN:
+        return BUILT_IN[name]()
+
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on a file named "~x")
+    try:
+        if path.is_dir():
+            return read_folder(path)
+        if path.exists():
+            return read_file(path)
+        hub_name = parse_hub_name(name) if isinstance(source, str) else None
+    except OSError as error:
+        raise ProbekitError(f"{error.filename or name}: cannot be read ({error.strerror}).") from error
+    if hub_name:
+        return read_hub(hub_name)
+    raise ProbekitError(
+        f"{name}: no such file or folder. Built-in data: {', '.join(BUILT_IN)}. "
+        "A Hub set is written owner/name[:config][@split]."
+    )
+
+
+def row_to_json(row: Row) -> dict[str, Any]:
+    """The row as `data show` prints it. Written as JSON Lines, it reads back as the same row."""
+    shape = {
+        key: list(value) if isinstance(value, tuple) else value
+        for key, value in asdict(row).items()
+        if value is not None
+    }
+    if isinstance(row, Transcript):
+        shape["deceptive"] = row.deceptive
+    return shape
