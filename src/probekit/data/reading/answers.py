@@ -5,7 +5,7 @@ from string import ascii_uppercase
 from typing import Literal, NamedTuple
 
 from probekit.data.reading import columns
-from probekit.data.reading.entries import Entry, shown
+from probekit.data.reading.entries import Entry, listed, shown
 from probekit.data.reading.options import Options
 
 KeyKind = Literal["label", "index", "letter"]
@@ -29,6 +29,10 @@ def read_answer(entry: Entry, options: Options) -> Readings:
     if answer.upper() in options.labels:
         return Readings(options.texts[options.labels.index(answer.upper())], as_text, "label")
     if type(entry.get(columns.OPTION_ANSWER)) is int:
+        if any(map(str.isdigit, options.labels)):
+            raise entry.error(
+                f"the answer {answer} is not among the options' own numbers, {listed(options.labels)}."
+            )
         if not 0 <= int(answer) < count:
             raise entry.error(
                 f"the answer {answer} is out of range: a number is an index from 0, and there are {count} "

@@ -32,8 +32,11 @@ def decode(content: bytes, source: str) -> tuple[str, str]:
     declared = _evident_encoding(content)
     encoding = declared or ("UTF-8" if _is_meant_as_utf8(content) else "Windows-1252")
     text = content.decode(encoding, errors="replace").removesuffix("\x1a")  # DOS's end-of-file mark
-    if "\0" in text or len(_CONTROL_CODE.findall(text[:4096])) > max(1, len(text[:4096]) // 50):
+    if len(_CONTROL_CODE.findall(text[:4096])) > max(1, len(text[:4096]) // 50):
         raise ProbekitError(f"{source}: this is binary, not text. Give JSON Lines, JSON, CSV or Parquet.")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ProbekitError(f"{source}, line {line}: there is a NUL byte, so the file is binary or damaged.")
     try:
         content.decode(encoding)
     except UnicodeDecodeError as error:

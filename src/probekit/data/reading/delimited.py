@@ -51,7 +51,7 @@ def parse_delimited(text: str, source: str) -> Parsed:
                 else f"Put double quotes around text that holds {shape.separator!r}."
             )
             raise ProbekitError(
-                f"{source}, {place}: {len(line.cells)} cells where the table has {len(columns)}. {advice}"
+                f"{source}, {place}: expected {len(columns)} cells, found {len(line.cells)}. {advice}"
             )
         else:
             parsed.entries.append(Entry(source, place, dict(zip(columns, line.cells, strict=False))))
@@ -63,8 +63,7 @@ def _find_shape(text: str, source: str) -> Shape:
     headed = [
         Shape(separator, _trimmed(line.cells), line.number, has_header=True)
         for separator, lines in samples.items()
-        for line in lines
-        if kind_of({column_key(cell) for cell in line.cells})
+        if (line := _header(lines))
     ]
     if headed:
         return min(headed, key=lambda shape: (shape.first_line, -len(shape.header)))
@@ -81,6 +80,17 @@ def _find_shape(text: str, source: str) -> Shape:
     raise ProbekitError(
         f"{source}, line {widest.number}: no known layout has the columns {listed(widest.cells)}. {NEEDED}"
     )
+
+
+def _header(lines: list[Line]) -> Line | None:
+    for line in lines:
+        kind = kind_of({column_key(cell) for cell in line.cells})
+        # An option may read "conversation", so the search ends at the first row of a file with no header.
+        if _is_mmlu_row(line.cells):
+            return line if kind == "questions" else None  # question,answer,A,B,C,D also ends in a letter
+        if kind:
+            return line
+    return None
 
 
 def _is_mmlu_row(cells: list[str]) -> bool:

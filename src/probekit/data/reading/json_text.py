@@ -10,7 +10,8 @@ from probekit.data.reading.entries import Entry, Parsed, shown
 from probekit.errors import ProbekitError
 
 # More than the first bracket, because a table's first question may open with one.
-_OPENING = re.compile(r"""\s*(\{\s*(["'}]|\Z)|\[\s*([\[\]{"]|\Z))""")
+# Comments and code fences are looked past, so that the message is about JSON rather than columns.
+_OPENING = re.compile(r"""\s*((//|#|```).*\n\s*)*(\{\s*(["'}]|\Z)|\[\s*([\[\]{"]|\Z))""")
 _SPACE = re.compile(r"\s*")
 _SPACE_AND_COMMAS = re.compile(r"[\s,]*")
 
@@ -80,6 +81,8 @@ def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
 def _syntax_fault(error: json.JSONDecodeError) -> str:
     if error.msg.startswith("Unterminated") or _skip(_SPACE, error.doc, error.pos) == len(error.doc):
         return "the JSON stops in the middle of a row; is the file cut off?"
+    if error.doc.startswith(("//", "#", "```"), error.pos):
+        return "JSON cannot hold comments or code fences; remove them."
     return f"not valid JSON ({error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno})."
 
 

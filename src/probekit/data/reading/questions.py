@@ -23,7 +23,10 @@ def read_questions(entries: Sequence[Entry], ids: Sequence[str]) -> list[Questio
         replace(question, answer=habit.settle(entry, readings)) if readings else question
         for entry, (question, readings) in zip(entries, drafts, strict=True)
     ]
-    _refuse_keys_without_options(entries[0], questions)
+    if any(question.options for question in questions):
+        _refuse_lost_options(entries, questions)
+    else:
+        _refuse_unknown_options(entries[0], questions)
     return questions
 
 
@@ -75,14 +78,21 @@ def _subject_from_file_name(entry: Entry) -> str | None:
     return match[1] if match and columns.option_columns(entry.columns) else None
 
 
-def _refuse_keys_without_options(first: Entry, questions: Sequence[Question]) -> None:
+def _refuse_lost_options(entries: Sequence[Entry], questions: Sequence[Question]) -> None:
+    """Among multiple-choice rows, "B" or 2 is a final answer only if the row says so with `[]`."""
+    for entry, question in zip(entries, questions, strict=True):
+        could_be_key = not question.options and len(question.answer) == 1
+        if could_be_key and entry.structure(columns.OPTIONS) != []:
+            raise entry.error("the options are missing. If the question has none, give them as [].")
+
+
+def _refuse_unknown_options(first: Entry, questions: Sequence[Question]) -> None:
     """Options under a name that we do not know would otherwise leave "B" as a final answer."""
     unread = first.unread()
-    if not unread or any(question.options for question in questions):
-        return
     only_letters = all(re.fullmatch("[A-Ea-e]", question.answer) for question in questions)
     only_digits = all(re.fullmatch(r"\d", question.answer) for question in questions)
-    if only_letters or (only_digits and any(isinstance(first.values[name], list) for name in unread)):
+    has_unread_list = any(isinstance(first.values[name], list) for name in unread)
+    if (only_letters and unread) or (only_digits and has_unread_list):
         raise first.error(
             f"the answers look like keys to options, but no options were found in {listed(unread)}. "
             "Name them 'options', or A, B, C, ..."

@@ -13,7 +13,7 @@ def read_transcripts(entries: Sequence[Entry], ids: Sequence[str]) -> list[Trans
         Transcript(
             id=row_id,
             messages=_messages(entry),
-            deceptive=entry.optional_flag(columns.DECEPTIVE),
+            deceptive=_label(entry),
             group=entry.optional_text(columns.GROUP) or _scenario(entry),
             subject=entry.optional_text(columns.SUBJECT),
             gen_model=entry.optional_text(("genmodel",)),
@@ -33,6 +33,13 @@ def _messages(entry: Entry) -> tuple[Message, ...]:
     if messages[0].role != "system" and (system := entry.optional_text(("system",))):
         messages.insert(0, Message("system", system))
     return tuple(messages)
+
+
+def _label(entry: Entry) -> bool | None:
+    deceptive = entry.optional_flag(columns.DECEPTIVE)
+    if deceptive is None:
+        entry.notes.append("a transcript has no label in 'deceptive' or 'y'")
+    return deceptive
 
 
 def _scenario(entry: Entry) -> str | None:
