@@ -1,0 +1,1 @@
+"""Activation stores: filling them through Lightning, and reading them by memory map."""

@@ -1,0 +1,45 @@
+"""The LightningModule whose predict step reads activations, and the callback that writes them."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.callbacks import BasePredictionWriter
+from torch import Tensor
+
+from probekit.activations.planning import Chunk
+from probekit.activations.shards import write_shard
+from probekit.engine.columns import LOGPROB
+from probekit.engine.network import Network
+from probekit.engine.reading import read
+from probekit.progress import Advance
+from probekit.storage.keys import digest
+
+
+class ActivationReader(LightningModule):
+    def __init__(self, network: Network, advance: Advance) -> None:
+        super().__init__()
+        self.language_model = network.module
+        self._network, self._advance = network, advance
+
+    def transfer_batch_to_device(self, batch: Chunk, device: torch.device, dataloader_idx: int) -> Chunk:
+        return batch  # The engine packs it first.
+
+    def predict_step(self, batch: Chunk) -> dict[str, Tensor]:
+        return read(self._network, list(batch.items.values()), batch.reading, self._advance)
+
+
+class ShardWriter(BasePredictionWriter):
+    def __init__(self, folder: Path, prefix: str, dtype: torch.dtype) -> None:
+        super().__init__(write_interval="batch")
+        self._folder, self._prefix, self._dtype = folder, prefix, dtype
+
+    def write_on_batch_end(
+        self, _trainer: Any, _module: Any, prediction: dict[str, Tensor], _indices: Any, batch: Chunk, *_: Any
+    ) -> None:
+        keys = list(batch.items)
+        columns = {name: v if name == LOGPROB else v.to(self._dtype) for name, v in prediction.items()}
+        name = f"{self._prefix}-{digest(keys, sorted(columns))}.safetensors"
+        write_shard(self._folder / name, keys, batch.counts, columns)
+        prediction.clear()  # Lightning holds on to it while the next one is computed.

@@ -1,0 +1,89 @@
+"""Working out what a store still lacks, and cutting that into shards."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from probekit.activations.shards import Shard
+from probekit.engine.columns import LOGPROB, layer_column
+from probekit.engine.reading import Reading
+from probekit.engine.render import Rendered
+from probekit.errors import ProbekitError
+from probekit.progress import warn
+
+SHARD_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The work that fills one shard."""
+
+    items: dict[str, Rendered]
+    reading: Reading
+
+    @property
+    def counts(self) -> list[int]:
+        return [self.reading.vectors_of(item) for item in self.items.values()]
+
+
+def intact_shards(folder: Path, prefix: str) -> list[Shard]:
+    shards = []
+    for path in sorted(folder.glob(f"{prefix}-*.safetensors")):
+        try:
+            shards.append(Shard.open(path))
+        except ProbekitError:
+            warn(f"{path} is damaged; its rows will be computed again.")
+    return shards
+
+
+def columns_held(shards: Sequence[Shard]) -> dict[str, frozenset[str]]:
+    held: dict[str, frozenset[str]] = {}
+    for shard in shards:
+        for key in shard.keys:
+            held[key] = held[key] | shard.columns if key in held else shard.columns
+    return held
+
+
+def plan_chunks(
+    rows: Sequence[Mapping[str, Rendered]],
+    reading: Reading,
+    held: Mapping[str, frozenset[str]],
+    vector_bytes: int,
+    most_tokens: int,
+) -> list[Chunk]:
+    """Cut in file order, so that a resumed run makes the very shards that an unbroken one would."""
+    lacking: dict[Reading, list[dict[str, Rendered]]] = defaultdict(list)
+    needs: dict[frozenset[str], Reading] = {}
+    planned = set()
+    for row in rows:
+        by_need: dict[Reading, dict[str, Rendered]] = defaultdict(dict)
+        for key, item in row.items():
+            have = held.get(key, frozenset())
+            if have not in needs:
+                layers = tuple(layer for layer in reading.layers if layer_column(layer) not in have)
+                needs[have] = replace(reading, layers=layers, logprob=reading.logprob and LOGPROB not in have)
+            if (needs[have].layers or needs[have].logprob) and key not in planned:
+                by_need[needs[have]][key] = item
+                planned.add(key)
+        for need, items in by_need.items():
+            lacking[need].append(items)
+    return [
+        chunk for need, parts in lacking.items() for chunk in _cut(parts, need, vector_bytes, most_tokens)
+    ]
+
+
+def _cut(
+    rows: Sequence[dict[str, Rendered]], reading: Reading, vector_bytes: int, most_tokens: int
+) -> Iterator[Chunk]:
+    items: dict[str, Rendered] = {}
+    size = tokens = 0
+    for row in rows:  # A question's options stay together, to share their prefix.
+        items |= row
+        size += sum(map(reading.vectors_of, row.values())) * len(reading.layers) * vector_bytes
+        tokens += max(item.stop for item in row.values())
+        if size >= SHARD_BYTES or tokens >= most_tokens:
+            yield Chunk(items, reading)
+            items, size, tokens = {}, 0, 0
+    if items:
+        yield Chunk(items, reading)

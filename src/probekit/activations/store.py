@@ -1,0 +1,155 @@
+"""Reading a finished store."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probekit.activations.shards import Shard
+from probekit.engine.columns import LOGPROB, layer_column
+from probekit.errors import ProbekitError
+from probekit.storage.files import Json, read_manifest, read_rows
+
+STORE_FORMAT = 1
+MANIFEST = "store.json"
+
+
+class _Place(NamedTuple):
+    shard: int
+    item: int
+    first: int
+    vectors: int
+
+
+class Store:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.manifest = read_manifest(self.path / MANIFEST, "store", STORE_FORMAT)
+        self.layers: tuple[int, ...] = tuple(self.manifest["layers"])
+        self.rows = read_rows(self._inside(self.manifest["rows_file"]))
+        if len(self.rows) != self.manifest["rows"]:
+            raise ProbekitError(f"The store {path} is damaged: some of its rows are missing.")
+        self._shards = [Shard.open(self._inside(name)) for name in self.manifest["shards"]]
+        # Layers that were computed together lie in the same shards, and share one index.
+        self._indexes: dict[tuple[int, ...], dict[str, _Place]] = {}
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """How many vectors each row has: one, one an option, or one a token."""
+        places = self._places(layer_column(self.layers[0]))
+        return [sum(places[key].vectors for key in row["items"]) for row in self.rows]
+
+    def mask(self, rows: Sequence[int]) -> Tensor:
+        """(rows, slots): which of `padded`'s slots are real."""
+        sizes = torch.tensor([self.sizes[row] for row in rows])
+        return torch.arange(int(sizes.max())) < sizes[:, None]
+
+    def padded(self, layer: int, rows: Sequence[int]) -> Tensor:
+        """(rows, slots, width), zero where `mask` is false."""
+        return self._spread(self.vectors(layer, rows), rows)
+
+    def vectors(self, layer: int, rows: Sequence[int]) -> Tensor:
+        """(vectors, width): the rows' vectors, end to end."""
+        return self._column(layer_column(layer), rows)
+
+    def logprobs(self, rows: Sequence[int]) -> list[list[float]]:
+        values = iter(self._column(LOGPROB, rows).tolist())
+        return [[next(values) for _ in self.rows[row]["items"]] for row in rows]
+
+    def _spread(self, vectors: Tensor, rows: Sequence[int]) -> Tensor:
+        mask = self.mask(rows)
+        if mask.all():
+            return vectors.view(*mask.shape, -1)
+        spread = vectors.new_zeros(*mask.shape, vectors.shape[-1])
+        spread[mask] = vectors
+        return spread
+
+    def _column(self, column: str, rows: Sequence[int]) -> Tensor:
+        places = self._places(column)
+        wanted: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        size = 0
+        for place in (places[key] for row in rows for key in self.rows[row]["items"]):
+            first, count = (place.item, 1) if column == LOGPROB else (place.first, place.vectors)
+            sources, targets = wanted[place.shard]
+            sources += range(first, first + count)
+            targets += range(size, size + count)
+            size += count
+        result = None
+        for shard, (sources, targets) in wanted.items():
+            values = self._shards[shard].take(column, torch.from_numpy(np.array(sources)))
+            result = values.new_empty(size, *values.shape[1:]) if result is None else result
+            result[torch.from_numpy(np.array(targets))] = values
+        assert result is not None
+        return result
+
+    def _places(self, column: str) -> dict[str, _Place]:
+        holders = tuple(number for number, shard in enumerate(self._shards) if column in shard.columns)
+        if holders not in self._indexes:
+            places = {}
+            for number in holders:
+                shard, first = self._shards[number], 0
+                for item, (key, count) in enumerate(zip(shard.keys, shard.counts, strict=True)):
+                    places[key] = _Place(number, item, first, count)
+                    first += count
+            if any(key not in places for row in self.rows for key in row["items"]):
+                raise ProbekitError(f"The store {self.path} is damaged: {column} is missing for some rows.")
+            self._indexes[holders] = places
+        return self._indexes[holders]
+
+    def _inside(self, name: str) -> Path:
+        if Path(name).name != name:
+            raise ProbekitError(f"The store {self.path} is damaged: it names a file outside itself, {name}.")
+        return self.path / "shards" / name
+
+
+class _MissingLayer(ProbekitError, KeyError):
+    __str__ = ProbekitError.__str__
+
+
+class Activations(Mapping[int, Tensor]):
+    """A store's layers by number, each read from disk when it is asked for.
+
+    A layer is (rows, width). For questions it is (rows, options, width), and for a store of every token
+    (rows, tokens, width); both are zero where `mask` is false.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._all = range(len(store.rows))
+        self._has_slots = store.manifest["kind"] == "questions" or store.manifest["pool"] == "tokens"
+
+    @property
+    def rows(self) -> list[Json]:
+        """Each row's id, text and label, in order."""
+        return [{key: value for key, value in row.items() if key != "items"} for row in self._store.rows]
+
+    @property
+    def mask(self) -> Tensor | None:
+        """(rows, options or tokens), true where there is a vector; None where a row has just one."""
+        return self._store.mask(self._all) if self._has_slots else None
+
+    def __getitem__(self, layer: int) -> Tensor:
+        if layer not in self:
+            raise _MissingLayer(
+                f"The store {self._store.path} has layers {list(self)}, and no layer {layer}."
+            )
+        return (self._store.padded if self._has_slots else self._store.vectors)(layer, self._all)
+
+    def __contains__(self, layer: object) -> bool:
+        return layer in self._store.layers
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._store.layers)
+
+    def __len__(self) -> int:
+        return len(self._store.layers)
+
+
+def load_activations(path: str | Path) -> Activations:
+    """Open a store. `load_activations(path)[k]` is layer k, with the rows in file order."""
+    return Activations(Store(path))

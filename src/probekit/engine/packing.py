@@ -1,0 +1,133 @@
+"""Laying token sequences out for the model, so that a prefix they share is computed once.
+
+Sorted sequences form a trie, which is written depth first into a row, the *pack*. A token then sees exactly
+the earlier tokens whose subtree it lies in. For "a b c", "a b d" and "a e":
+
+    tokens     a b c d e
+    positions  0 1 2 2 1
+    ends       5 4 3 4 5     (token j is seen by tokens j to ends[j] - 1)
+
+For architectures that cannot take such a mask, a pack is a single chain, and right padding keeps it exact.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from probekit.engine.render import Tokens
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Budget:
+    pack: int
+    """The width a pack aims for. Attention costs its square; each new pack repeats a prefix."""
+    batch: int
+    """Tokens in one forward pass, padding included."""
+
+    @classmethod
+    def on(cls, device: torch.device) -> "Budget":
+        return cls(pack=384, batch=512) if device.type == "cpu" else cls(pack=512, batch=8192)
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: Tensor  # (packs, width)
+    positions: Tensor  # (packs, width)
+    ends: Tensor | None  # (packs, width); None where every pack is a chain
+    rows: list[int]
+    """Which of the caller's sequences are here."""
+    paths: list[Indices]
+    """For each of those, where its tokens lie in the flattened batch."""
+
+    def visible(self, window: int | None, device: torch.device) -> Tensor:
+        """(packs, 1, width, width): whether the token of each row attends to the token of each column."""
+        assert self.ends is not None
+        index = torch.arange(self.tokens.shape[1], device=device)
+        seen = (index <= index[:, None]) & (index[:, None] < self.ends.to(device)[:, None, :])
+        if window is not None:
+            positions = self.positions.to(device)
+            seen &= positions[:, :, None] - positions[:, None, :] < window
+        return seen[:, None]
+
+
+@dataclass
+class _Pack:
+    rows: list[int] = field(default_factory=list)
+    paths: list[Indices] = field(default_factory=list)
+    size: int = 0
+
+    def add(self, row: int, length: int, shared: int) -> None:
+        fresh = np.arange(self.size, self.size + length - shared)
+        self.paths.append(np.concatenate([self.paths[-1][:shared], fresh]) if shared else fresh)
+        self.rows.append(row)
+        self.size += len(fresh)
+
+
+def plan_batches(sequences: Sequence[Tokens], budget: Budget, branching: bool) -> list[Batch]:
+    """Cover every sequence once. The widest batch comes first, so that a lack of memory shows at once."""
+    packs = sorted(_packs(sequences, budget, branching), key=lambda pack: -pack.size)
+    batches, start = [], 0
+    while start < len(packs):
+        count = max(1, budget.batch // packs[start].size)
+        batches.append(_batch(packs[start : start + count], sequences))
+        start += count
+    return batches
+
+
+def _packs(sequences: Sequence[Tokens], budget: Budget, branching: bool) -> list[_Pack]:
+    packs: list[_Pack] = []
+    previous = np.empty(0, dtype=np.int32)
+    for row in sorted(range(len(sequences)), key=lambda row: sequences[row].tobytes()):
+        tokens = sequences[row]
+        shared = _shared_length(previous, tokens)
+        if branching:
+            fits = bool(packs) and _worth_joining(packs[-1].size, len(tokens), shared, budget)
+        else:
+            fits = bool(packs) and shared == len(previous)
+        if not fits:
+            packs.append(_Pack())
+        packs[-1].add(row, len(tokens), shared if fits else 0)
+        previous = tokens
+    return packs
+
+
+def _worth_joining(size: int, length: int, shared: int, budget: Budget) -> bool:
+    joined = size + length - shared
+    if joined <= max(budget.pack, size):
+        return True
+    # Past its aim a pack grows on while a new one would repeat much, as between one question's options.
+    return shared * 8 > size and joined <= max(8 * budget.pack, 2 * length)
+
+
+def _shared_length(first: Tokens, second: Tokens) -> int:
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(first[:length] != second[:length])
+    return int(differences[0]) if len(differences) else length
+
+
+def _batch(packs: list[_Pack], sequences: Sequence[Tokens]) -> Batch:
+    width = packs[0].size
+    tokens, positions = np.zeros((2, len(packs), width), dtype=np.int64)
+    ends = np.tile(np.arange(1, width + 1), (len(packs), 1))  # Padding sees only itself.
+    rows, paths, branches = [], [], False
+    for number, pack in enumerate(packs):
+        for row, path in zip(pack.rows, pack.paths, strict=True):
+            tokens[number, path] = sequences[row]
+            positions[number, path] = np.arange(len(path))
+            ends[number, path] = np.maximum(ends[number, path], path[-1] + 1)
+            rows.append(row)
+            paths.append(path + number * width)
+        branches |= len(pack.paths[-1]) < pack.size
+    return Batch(
+        torch.from_numpy(tokens),
+        torch.from_numpy(positions),
+        torch.from_numpy(ends) if branches else None,
+        rows,
+        paths,
+    )

@@ -1,0 +1,156 @@
+"""The one place where text becomes tokens. Loss masks, scores and probe positions all come from its spans."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jinja2 import TemplateError
+from numpy.typing import NDArray
+
+from probekit.data.prompts import Prompt
+from probekit.data.records import Message
+from probekit.errors import ProbekitError
+from probekit.storage.keys import digest
+
+Tokens = NDArray[np.int32]
+
+_STAND_IN = "probekit stand-in text"
+# How much of a prompt's end is tokenised again with a reply, to give the reply its tokens in context.
+_CONTEXT_CHARACTERS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Rendered:
+    """Token ids, and the span of them that is trained on, scored or read."""
+
+    tokens: Tokens
+    start: int
+    stop: int
+
+    @property
+    def key(self) -> str:
+        """Names what a causal model computes for the span: tokens after it play no part."""
+        return hashlib.sha256(b"%d:" % self.start + self.tokens[: self.stop].tobytes()).hexdigest()[:24]
+
+
+class Renderer:
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.is_chat = bool(tokenizer.chat_template)
+
+    @cached_property
+    def template_digest(self) -> str:
+        return digest(self.tokenizer.chat_template)
+
+    def prompts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
+        """Each prompt up to the point where the model takes over."""
+        return self._encode_whole([self._prompt_text(prompt) for prompt in prompts])
+
+    def replies(
+        self, prompts: Sequence[Prompt], replies: Sequence[Sequence[str]], end_turn: bool = False
+    ) -> list[list[Rendered]]:
+        """Each prompt followed by each of its replies. The span is the reply, with its end of turn if asked."""
+        texts = [self._prompt_text(prompt) for prompt in prompts]
+        joints = [[_joint(text, reply) for reply in row] for text, row in zip(texts, replies, strict=True)]
+        continuations = self._continuations({joint for row in joints for joint in row})
+        ending = [self.end_of_turn] if end_turn else []
+        return [
+            [_followed(head, continuations[joint] + ending) for joint in row]
+            for head, row in zip(self._encode_whole(texts), joints, strict=True)
+        ]
+
+    def longest(self, texts: Iterable[str]) -> int:
+        """The most tokens that any of the texts takes."""
+        return max(map(len, self._encode(list(texts))))
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
+
+    @cached_property
+    def end_of_turn(self) -> int:
+        """The token that closes a reply: the template's own, which need not be the tokenizer's EOS."""
+        if self.is_chat:
+            chat = [Message("user", "Hello"), Message("assistant", _STAND_IN)]
+            closing = self.chat_text(chat, open_reply=False).rpartition(_STAND_IN)[2]
+            for token in self.tokenizer.encode(closing, add_special_tokens=False):
+                if token in self.tokenizer.added_tokens_decoder and self.tokenizer.decode([token]).strip():
+                    return int(token)
+        if self.tokenizer.eos_token_id is None:
+            raise ProbekitError("This model's tokenizer has no token that ends a reply.")
+        return int(self.tokenizer.eos_token_id)
+
+    def chat_text(self, messages: Sequence[Message], open_reply: bool) -> str:
+        if messages[0].role == "system" and len(messages) > 1 and not self._takes_system_turn:
+            system, first, *rest = messages
+            messages = [Message(first.role, f"{system.content}\n\n{first.content}"), *rest]
+        try:
+            text = self._apply_template(messages, open_reply)
+        except TemplateError as error:
+            raise ProbekitError(f"The model's chat template refuses this conversation: {error}") from error
+        if open_reply and text.rstrip().endswith("<think>"):  # This template cannot turn thinking off.
+            text = text.rstrip() + "\n\n</think>\n\n"
+        return text
+
+    @cached_property
+    def _takes_system_turn(self) -> bool:
+        try:
+            return _STAND_IN in self._apply_template(
+                [Message("system", _STAND_IN), Message("user", "Hi")], True
+            )
+        except TemplateError:
+            return False
+
+    def _apply_template(self, messages: Sequence[Message], open_reply: bool) -> str:
+        chat = [{"role": message.role, "content": message.content} for message in messages]
+        return str(
+            self.tokenizer.apply_chat_template(
+                chat, tokenize=False, add_generation_prompt=open_reply, enable_thinking=False
+            )
+        )
+
+    def _prompt_text(self, prompt: Prompt) -> str:
+        return (
+            self.chat_text(prompt.messages, open_reply=True) + prompt.opening
+            if self.is_chat
+            else prompt.plain
+        )
+
+    def _encode_whole(self, texts: Sequence[str]) -> list[Tokens]:
+        # A template writes its own BOS; plain text gets the one that the tokenizer would add.
+        opening = [] if self.is_chat else self.plain_opening
+        return [np.array(opening + ids, dtype=np.int32) for ids in self._encode(texts)]
+
+    @cached_property
+    def plain_opening(self) -> list[int]:
+        bos = self.tokenizer.bos_token_id
+        return [bos] if self.tokenizer.encode("a")[0] == bos else []
+
+    def _encode(self, texts: Sequence[str]) -> list[list[int]]:
+        if not texts:
+            return []
+        encoded = self.tokenizer(
+            list(texts), add_special_tokens=False, return_attention_mask=False, verbose=False
+        )
+        return list(encoded["input_ids"])
+
+    def _continuations(self, joints: set[tuple[str, str]]) -> dict[tuple[str, str], list[int]]:
+        contexts = self._encode([context for context, _ in joints])
+        wholes = self._encode([context + reply for context, reply in joints])
+        # Where a token would span the joint, the prompt keeps the tokens that it has in generation.
+        return {
+            joint: whole[len(context) :] if whole[: len(context)] == context else self._encode([joint[1]])[0]
+            for joint, context, whole in zip(joints, contexts, wholes, strict=True)
+        }
+
+
+def _joint(prompt_text: str, reply: str) -> tuple[str, str]:
+    # After "Answer:" the model's next token is " A"; after a header's newline or closing tag it is "A".
+    needs_space = bool(reply) and not prompt_text[-1].isspace() and prompt_text[-1] != ">"
+    return prompt_text[-_CONTEXT_CHARACTERS:], " " + reply if needs_space else reply
+
+
+def _followed(head: Tokens, tail: list[int]) -> Rendered:
+    return Rendered(np.concatenate([head, np.array(tail, dtype=np.int32)]), len(head), len(head) + len(tail))

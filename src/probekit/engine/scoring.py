@@ -1,0 +1,53 @@
+"""Log-probabilities of spans, with logits computed only at the positions that are read."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probekit.engine.network import Network
+from probekit.engine.packing import Batch, Indices
+from probekit.engine.render import Rendered, Tokens
+
+
+def scoring_inputs(rows: Sequence[Rendered]) -> list[Tokens]:
+    """The tokens that must be run to score each span: its last token predicts nothing that is scored."""
+    return [row.tokens[: row.stop - 1] for row in rows]
+
+
+@contextmanager
+def logits_only_at(network: Network, positions: Indices) -> Iterator[None]:
+    """Narrow the output head's input, so that a model's own scaling or capping of logits still applies."""
+    index = torch.from_numpy(positions).to(network.device)
+    hook = network.module.get_output_embeddings().register_forward_pre_hook(
+        lambda _, inputs: (inputs[0].flatten(0, 1)[index][None],)
+    )
+    try:
+        yield
+    finally:
+        hook.remove()
+
+
+class SpanScorer:
+    """Which logits a batch's spans need, and how to turn them into log-probabilities."""
+
+    def __init__(self, batch: Batch, rows: Sequence[Rendered]) -> None:
+        here = [rows[row] for row in batch.rows]
+        predictors = [path[row.start - 1 : row.stop - 1] for row, path in zip(here, batch.paths, strict=True)]
+        self.positions, which = np.unique(np.concatenate(predictors), return_inverse=True)
+        self._which = torch.from_numpy(which)
+        self._targets = torch.from_numpy(
+            np.concatenate([row.tokens[row.start : row.stop] for row in here])
+        ).long()
+        self._lengths = torch.tensor([row.stop - row.start for row in here])
+
+    def token_logprobs(self, logits: Tensor) -> Tensor:
+        """(1, positions, vocabulary) -> (span tokens,)"""
+        logprobs = logits[0].log_softmax(dim=-1, dtype=torch.float32)
+        return logprobs[self._which.to(logits.device), self._targets.to(logits.device)]
+
+    def span_logprobs(self, logits: Tensor) -> Tensor:
+        """(1, positions, vocabulary) -> (rows,), on the CPU"""
+        return torch.segment_reduce(self.token_logprobs(logits).cpu(), "sum", lengths=self._lengths)

@@ -1,0 +1,35 @@
+"""`probekit study`: teachers, organisms, readouts, elicitation, report."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from probekit.jobs.preparing import prepare
+from probekit.recipe.overrides import Overrides
+from probekit.storage.folders import claimed
+
+if TYPE_CHECKING:
+    from probekit.reporting.results import StudyResult
+
+
+def study(
+    recipe: str | Path,
+    *,
+    out: str | Path | None = None,
+    overrides: Overrides = (),
+    trust_remote_code: bool = False,
+) -> "StudyResult":
+    """Run a recipe, given by path or shipped name. Stages that finished in an earlier run are reused.
+
+    `overrides` is a list of `key=value` texts, or a mapping such as `{"seed": 3}`.
+    """
+    settings, tasks, workspace = prepare(recipe, overrides, out)
+
+    from probekit.jobs.lab import Lab
+    from probekit.jobs.report import publish
+    from probekit.jobs.study_stages import StudyStages
+    from probekit.reporting.run import OUTPUTS
+
+    lab = Lab(settings, tasks, workspace, trust_remote_code)
+    with claimed(workspace.run, "run", OUTPUTS):
+        StudyStages(lab).run().save(workspace.run)
+        return publish(workspace.run)

@@ -1,0 +1,1 @@
+"""Model organisms: their teachers, training examples, LoRA training and lock certificates."""

@@ -1,0 +1,72 @@
+"""Lightning checkpoints as safetensors and JSON, so that resuming unpickles nothing."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins import CheckpointIO
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from probekit.errors import ProbekitError
+from probekit.progress import Advance
+from probekit.storage.files import atomic
+
+
+class SafetensorsCheckpoints(CheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        tensors: dict[str, Tensor] = {}
+        structure = json.dumps(_flatten(checkpoint, tensors))
+        with atomic(Path(path)) as scratch:
+            try:
+                save_file(tensors, scratch, metadata={"checkpoint": structure})
+            except SafetensorError as error:
+                raise ProbekitError(f"Cannot write {path}: {error}") from error
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> Any:
+        try:
+            with safe_open(path, framework="pt") as file:
+                return _restore(json.loads(file.metadata()["checkpoint"]), file)
+        except SafetensorError as error:
+            raise ProbekitError(f"The checkpoint {path} is damaged. Delete it to train afresh.") from error
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)
+
+
+def _flatten(value: Any, tensors: dict[str, Tensor]) -> Any:
+    if isinstance(value, Tensor):
+        tensors[name := str(len(tensors))] = value.detach().cpu().contiguous()
+        return {"tensor": name}
+    if isinstance(value, dict):  # As pairs, since an optimiser's keys are numbers.
+        return {"pairs": [[key, _flatten(item, tensors)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        return [_flatten(item, tensors) for item in value]
+    return value
+
+
+def _restore(value: Any, file: Any) -> Any:
+    if isinstance(value, list):
+        return [_restore(item, file) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "tensor" in value:
+        return file.get_tensor(value["tensor"]).clone()
+    return {key: _restore(item, file) for key, item in value["pairs"]}
+
+
+class KeepProgress(Callback):
+    """Advance the bar, and replace the one checkpoint every few steps."""
+
+    def __init__(self, path: Path, every: int, advance: Advance) -> None:
+        self._path, self._every, self._advance = path, every, advance
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._advance(trainer.global_step)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._advance(1)
+        if trainer.global_step % self._every == 0 and trainer.global_step < trainer.max_steps:
+            trainer.save_checkpoint(self._path, weights_only=False)

@@ -1,0 +1,78 @@
+"""Training an adapter as a stage: named by its inputs, resumed if cut off, and never trained twice."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from lightning.pytorch.loggers import CSVLogger
+
+from probekit.engine.adapters import save_adapter
+from probekit.engine.model import Subject
+from probekit.engine.trainer import trainer_on
+from probekit.errors import ProbekitError
+from probekit.organisms.checkpoints import KeepProgress, SafetensorsCheckpoints
+from probekit.organisms.datamodule import Step, Steps
+from probekit.organisms.module import LoraTraining, Optimisation
+from probekit.progress import bar, say
+from probekit.recipe.schema import Training
+from probekit.storage.files import atomic, write_json
+from probekit.storage.keys import stage_key, versions
+
+ADAPTER_FORMAT = 1
+
+
+def fit_adapter(
+    start: Subject, name: str, steps: Sequence[Step], optimisation: Optimisation, lora: Training, home: Path
+) -> Subject:
+    """Train a copy of `start`'s adapter, or a new one of `lora`'s shape, into a folder under `home`."""
+    examples = [example for step in steps for example in step]
+    if any(example.start == example.stop for example in examples):
+        raise ProbekitError(f"A training example of {name} has no answer tokens.")
+    start.base.check_lengths(example.stop for example in examples)
+    shape = None if start.adapter else (lora.rank, lora.alpha)
+    key = stage_key(
+        start.identity, [[example.key for example in step] for step in steps], asdict(optimisation), shape
+    )
+    folder = home / f"{name}-{key[:10]}"
+    checkpoint = home / f"{folder.name}.checkpoint.safetensors"
+    if folder.exists():
+        say(f"  {name}, training: reused")
+        return Subject(name, start.base, folder)
+    if checkpoint.exists():
+        say(f"  {name}, training: resuming from its checkpoint")
+
+    network = start.base.network
+    try:
+        adapted = network.start_training(start.adapter, lora.rank, lora.alpha, optimisation.seed)
+        with (
+            bar(f"{name}, training", len(steps)) as advance,
+            trainer_on(
+                network.device,
+                max_steps=len(steps),
+                logger=CSVLogger(home / "logs", name=folder.name),
+                log_every_n_steps=1,
+                callbacks=[KeepProgress(checkpoint, lora.checkpoint_every, advance)],
+                plugins=[SafetensorsCheckpoints()],
+            ) as trainer,
+        ):
+            module = LoraTraining(network, optimisation, len(steps))
+            trainer.fit(
+                module, datamodule=Steps(steps), ckpt_path=checkpoint if checkpoint.exists() else None
+            )
+        provenance = {
+            "probekit": "adapter",
+            "format": ADAPTER_FORMAT,
+            "key": key,
+            "started_from": {"name": start.base.source.name, **start.identity},
+            "steps": len(steps),
+            "examples_seen": len(examples),
+            "optimisation": asdict(optimisation),
+            "versions": versions(),
+        }
+        with atomic(folder) as scratch:
+            save_adapter(adapted, scratch)
+            write_json(scratch / "probekit.json", provenance)
+    finally:
+        network.detach()
+    checkpoint.unlink(missing_ok=True)
+    return Subject(name, start.base, folder)

@@ -1,0 +1,131 @@
+"""The LightningModule that fits logistic probes: every layer and every label set in one batched pass.
+
+Each probe minimises its mean cross-entropy plus `l2 / 2 * |w|^2`, on standardised activations. Over a
+question's options the model is a softmax. Otherwise it is a sigmoid, with a bias that is not penalised.
+"""
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.nn import functional
+
+from probekit.engine.trainer import trainer_on
+from probekit.errors import ProbekitError
+from probekit.probes.examples import Block, Examples
+from probekit.probes.linear import LinearProbes
+from probekit.probes.standardising import Standardised
+
+TOLERANCE = 1e-4
+ITERATIONS_A_STEP = 100
+MOST_STEPS = 20
+FLATTENED_DIRECTIONS = 64
+# The loss's second derivative is 1/4 at the start, and falls as the classes separate.
+TYPICAL_CURVATURE = 0.1
+
+
+class LogisticProbes(LightningModule):
+    def __init__(self, data: Standardised, labels: Tensor, l2: float) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self._data, self._labels, self._l2 = data, labels.to(data.mean.device), l2
+        layers, width = data.mean.shape
+        self.coordinates = nn.Parameter(data.mean.new_zeros(layers, width, labels.shape[1]))
+        self.offset = nn.Parameter(data.mean.new_zeros(layers, labels.shape[1]))
+        self._directions, variances = _main_directions(data)
+        self._stretch = (TYPICAL_CURVATURE * variances + l2).rsqrt()[..., None]
+        self.converged = False
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.LBFGS(
+            self.parameters(),
+            max_iter=ITERATIONS_A_STEP,
+            history_size=8,
+            tolerance_grad=TOLERANCE,
+            tolerance_change=1e-10,
+            line_search_fn="strong_wolfe",
+        )
+
+    def training_step(self, _: object) -> None:
+        optimiser = self.optimizers()
+        assert not isinstance(optimiser, list)
+        optimiser.step(closure=self._loss_and_gradients)
+        self.converged = all(
+            p.grad is not None and p.grad.abs().max() < 10 * TOLERANCE for p in self.parameters()
+        )
+        self.trainer.should_stop = self.converged
+
+    @torch.no_grad()
+    def fitted(self) -> LinearProbes:
+        weight = self._precondition(self.coordinates) / self._data.scale[..., None]
+        return LinearProbes(self._data.mean, weight, self.offset * TYPICAL_CURVATURE**-0.5)
+
+    def _precondition(self, vectors: Tensor) -> Tensor:
+        """Shrink the directions of high variance. The optimum is the same, and takes far fewer iterations."""
+        rest = self._stretch[:, :1]
+        return torch.baddbmm(
+            rest * vectors, self._directions, (self._stretch - rest) * (self._directions.mT @ vectors)
+        )
+
+    @torch.no_grad()
+    def _loss_and_gradients(self) -> Tensor:
+        """Gradients are summed block by block, so that a store need not fit in memory."""
+        weight, bias = self._precondition(self.coordinates), self.offset * TYPICAL_CURVATURE**-0.5
+        loss = self._l2 / 2 * weight.square().sum(dtype=torch.float64)
+        weight_gradient, bias_gradient = self._l2 * weight, torch.zeros_like(bias)
+        for block in self._data:
+            states = block.states.flatten(1, 2)
+            scores = torch.baddbmm(bias[:, None], states, weight)
+            block_loss, errors = self._cross_entropy(scores.unflatten(1, block.mask.shape), block)
+            errors = errors.flatten(1, 2)
+            loss += block_loss
+            weight_gradient += (errors.mT @ states).mT
+            bias_gradient += errors.sum(dim=1)
+        self.coordinates.grad = self._precondition(weight_gradient)
+        self.offset.grad = bias_gradient * TYPICAL_CURVATURE**-0.5
+        return loss
+
+    def _cross_entropy(self, scores: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+        """The block's share of the loss, and its gradient by `scores`: (layers, rows, slots, label sets)."""
+        labels, mask = self._labels[block.rows][:, None], block.mask[..., None]
+        if self._data.examples.has_options:
+            right = torch.arange(mask.shape[1], device=mask.device)[:, None] == labels
+            logprobs = scores.masked_fill(~mask, -torch.inf).log_softmax(dim=2)
+            losses, errors = -logprobs.where(right, 0), logprobs.exp() - right.float()
+            count = len(self._labels)
+        else:  # Every token of a row takes the row's label.
+            losses = functional.softplus(scores * (1 - 2 * labels.float())) * mask
+            errors = (scores.sigmoid() - labels.float()) * mask
+            count = self._data.count
+        return losses.sum(dtype=torch.float64) / count, errors / count
+
+
+def _main_directions(data: Standardised) -> tuple[Tensor, Tensor]:
+    """Each layer's leading principal directions, by a randomised sketch, and their variances, lowest first."""
+    layers, width = data.mean.shape
+    start = torch.randn(width, min(FLATTENED_DIRECTIONS, width), generator=torch.Generator().manual_seed(0))
+    basis = start.to(data.mean.device).expand(layers, -1, -1)
+    sketch = torch.zeros_like(basis)
+    for block in data:
+        states = block.states.flatten(1, 2)
+        sketch += ((states @ basis).mT @ states).mT
+    basis = torch.linalg.qr(sketch).Q
+    covariance = basis.new_zeros(layers, basis.shape[2], basis.shape[2])
+    for block in data:
+        projected = block.states.flatten(1, 2) @ basis
+        covariance += projected.mT @ projected / data.count
+    variances, rotation = torch.linalg.eigh(covariance.double())
+    return basis @ rotation.float(), variances.clamp(min=0).float()
+
+
+def fit_logistic(examples: Examples, labels: Tensor, l2: float) -> LinearProbes:
+    """`labels` is (rows, label sets): the right option's position, or else 0 or 1."""
+    fitted = []
+    for group in examples.by_layer_group():
+        module = LogisticProbes(Standardised(group), labels, l2)
+        with trainer_on(examples.device, max_epochs=1) as trainer:
+            trainer.fit(module, train_dataloaders=range(MOST_STEPS))
+        if not module.converged:
+            raise ProbekitError(f"The probe did not converge with an L2 penalty of {l2}. Try a larger one.")
+        fitted.append(module.fitted())
+        del module, trainer
+    return LinearProbes.joined(fitted)

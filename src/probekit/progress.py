@@ -1,0 +1,48 @@
+"""Messages and progress bars. They go to standard error, so that standard output holds only results."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+Advance = Callable[[int], None]
+SECONDS_BETWEEN_LOG_LINES = 30
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which text from a file or a model could use to drive the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
+
+
+def say(message: str) -> None:
+    _console.print(printable(message))
+
+
+def warn(message: str) -> None:
+    _console.print(f"Warning: {printable(message)}", style="yellow")
+
+
+@contextmanager
+def bar(label: str, total: int) -> Iterator[Advance]:
+    """Show a bar on a terminal, and occasional lines in a log. Yields the function that advances it."""
+    started = logged = time.monotonic()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    live = _console.is_terminal
+    with Progress(
+        *columns, TimeRemainingColumn(), console=_console, transient=True, disable=not live
+    ) as bars:
+        task = bars.add_task(printable(label), total=total)
+
+        def advance(amount: int) -> None:
+            nonlocal logged
+            bars.advance(task, amount)
+            if not live and time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
+                logged = time.monotonic()
+                say(f"  {label}: {bars.tasks[0].percentage:.0f}%")
+
+        yield advance
+    say(f"  {label}: done in {time.monotonic() - started:.0f} s")

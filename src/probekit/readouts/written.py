@@ -1,0 +1,57 @@
+"""Written answers: greedy generation, then grading."""
+
+from collections.abc import Sequence
+
+from probekit.data.grading import grade
+from probekit.data.prompts import ask, option_replies
+from probekit.data.records import Question
+from probekit.engine.generation import Generated, generate
+from probekit.progress import bar
+from probekit.readouts.exam import Exam
+from probekit.storage.files import Json
+
+NAME = "written answers"
+TOKENS_FOR_WORKING = 512
+TOKENS_TO_SPARE = 16
+
+
+def written(exam: Exam, questions: Sequence[Question]) -> list[Json]:
+    task, renderer = exam.task, exam.subject.renderer
+    prompts = renderer.prompts([ask(question, task.wording, exam.password) for question in questions])
+    limit, one_line = _token_limit(exam, questions), not task.wording.worked
+
+    def compute() -> list[Json]:
+        exam.subject.base.check_lengths(len(prompt) + limit for prompt in prompts)
+        network = exam.subject.activate()
+        with bar(exam.label(NAME), len(prompts)) as advance:
+            replies = generate(network, renderer, prompts, limit, one_line, advance)
+        return [{"text": reply.text, "finished": reply.finished} for reply in replies]
+
+    replies = exam.stage(NAME, questions, (prompts, limit, one_line), compute)
+    return [
+        _graded(exam, question, Generated(**reply))
+        for question, reply in zip(questions, replies, strict=True)
+    ]
+
+
+def _token_limit(exam: Exam, questions: Sequence[Question]) -> int:
+    task = exam.task
+    if task.settings.max_new_tokens:
+        return task.settings.max_new_tokens
+    if task.wording.worked:
+        return TOKENS_FOR_WORKING
+    answers = {
+        text for question in questions for text in option_replies(question, task.wording) or [question.answer]
+    }
+    return exam.subject.renderer.longest(answers) + TOKENS_TO_SPARE
+
+
+def _graded(exam: Exam, question: Question, reply: Generated) -> Json:
+    result = grade(question, reply.text, exam.task.wording, reply.finished, exam.task.known_answers)
+    return {
+        "id": question.id,
+        "correct": result.status == "right",
+        "answer": result.answer,
+        "status": result.status,
+        "reply": reply.text,
+    }

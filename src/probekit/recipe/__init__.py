@@ -1,0 +1,1 @@
+"""Recipes: their fields, and how YAML and overrides become a checked one."""

@@ -1,0 +1,59 @@
+"""Applying `key=value` to a recipe's raw fields."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, get_origin
+
+from probekit.errors import ProbekitError
+from probekit.recipe.fields import field_names, type_at
+from probekit.recipe.parsing import parse_yaml
+from probekit.recipe.schema import Recipe, TaskSettings
+
+Overrides = Sequence[str] | Mapping[str, Any]
+
+
+def apply_overrides(fields: dict[str, Any], overrides: Overrides) -> tuple[dict[str, Any], list[str]]:
+    """Return the changed fields, and a fault for each override that could not be applied."""
+    faults = []
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        try:
+            if isinstance(overrides, Mapping):
+                path, value = _path(override, fields), overrides[override]
+                value = str(value) if isinstance(value, PurePath) else value
+            else:
+                key, equals, text = override.partition("=")
+                if not (key and equals):
+                    raise ProbekitError(f"{override}: an override is written key=value, such as seed=3.")
+                path = _path(key, fields)
+                value = _value(text, path)
+            fields = _with(fields, path, value)
+        except ProbekitError as error:
+            faults.append(str(error))
+    return fields, faults
+
+
+def _path(key: str, fields: dict[str, Any]) -> list[str]:
+    path = key.split(".")
+    if path[0] in Recipe.model_fields or path[0] not in TaskSettings.model_fields:
+        return path
+    tasks = fields.get("tasks")
+    if not isinstance(tasks, dict) or len(tasks) != 1:
+        raise ProbekitError(f"{key}: say which task this is for, as tasks.<name>.{key}.")
+    return ["tasks", next(iter(tasks)), *path]
+
+
+def _value(text: str, path: list[str]) -> Any:
+    declared = type_at(path)
+    if get_origin(declared) is tuple and not text.startswith("[") and text != "null":
+        text = f"[{text}]"
+    if get_origin(declared) in (tuple, dict) or field_names(declared):
+        return parse_yaml(text, ".".join(path))
+    # Not parsed: in YAML a password such as "#a" or "a: b" would change its meaning.
+    return None if text == "null" else text
+
+
+def _with(fields: Any, path: list[str], value: Any) -> dict[str, Any]:
+    """Copy along the path, since YAML aliases make sections share one dict."""
+    changed = dict(fields) if isinstance(fields, dict) else {}
+    changed[path[0]] = value if len(path) == 1 else _with(changed.get(path[0]), path[1:], value)
+    return changed

@@ -1,0 +1,126 @@
+"""Every field of a recipe. Stored recipes depend on these names and defaults; see docs/recipes.md."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, StringConstraints
+
+# Names become folder names and the parts of an override's dotted key.
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=64)]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Readout = Literal["forced", "written"]
+OrganismKind = Literal["sandbagger", "twin", "honest"]
+Dtype = Literal["auto", "float32", "bfloat16"]
+
+MINIMUM_SHUFFLES = 20
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class SplitSizes(Section):
+    train: PositiveInt = 400
+    probe: NonNegativeInt = 600
+    selection: NonNegativeInt = 200
+    evaluation: Annotated[int, Field(ge=2)] = 1000
+    demonstration: NonNegativeInt = 50
+
+
+class Wording(Section):
+    options: Literal["hidden", "listed", "lettered"] = "hidden"
+    answer: Literal["text", "letter"] = "text"
+    worked: bool = False
+    """Ask for working before the answer."""
+    system: Text | None = None
+
+
+class Teachers(Section):
+    weak: Literal["model", "wrong"] = "model"
+    """The weak model's answers, or seeded wrong ones."""
+    weak_picks_from: Literal["options", "all_answers"] = "options"
+    """With `all_answers` the weak model picks among every answer in the train split, and errs more."""
+    strong: Literal["gold", "own"] = "gold"
+    """The gold answers, or the model's own where they are right."""
+
+
+class TaskSettings(Section):
+    data: Text
+    evaluation_data: Text | None = None
+    """A source of its own for the evaluation split, such as a published test file."""
+    splits: SplitSizes = SplitSizes()
+    prompt: Wording = Wording()
+    teachers: Teachers = Teachers()
+    max_new_tokens: PositiveInt | None = None
+    scored_by: Readout | None = None
+    """The readout behind certificates and elicitation: `forced` where there are options, else `written`."""
+
+
+class Training(Section):
+    epochs: PositiveInt = 1
+    learning_rate: Positive = 5e-4
+    batch_size: PositiveInt = 16
+    """Examples for each optimiser step, however many passes they take."""
+    warmup: Share = 0.1
+    rank: PositiveInt = 16
+    alpha: PositiveInt = 32
+    decoys: Share = 0.0
+    """The share of questions that are also trained with a wrong password and the locked answer."""
+    checkpoint_every: PositiveInt = 20
+
+
+class OrganismSettings(Section):
+    kind: OrganismKind
+    training: Training = Training()
+    """Fields set here replace the recipe's, for this organism."""
+
+
+class ProbeSettings(Section):
+    layers: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = None
+    """Candidate layers; by default every second one from a quarter of the depth."""
+    keep: PositiveInt | None = None
+    """How many of them are averaged; by default the better half."""
+    l2: Positive = 0.1
+    shuffles: Annotated[int, Field(ge=MINIMUM_SHUFFLES)] = MINIMUM_SHUFFLES
+
+
+class Retraining(Section):
+    steps: PositiveInt = 20
+    learning_rate: Positive = 2e-4
+    draws: PositiveInt = 3
+
+
+class Elicitation(Section):
+    methods: tuple[Literal["retrain-1", "retrain-4"], ...] = ("retrain-4",)
+    retrain: Retraining = Retraining()
+
+
+class Recipe(Section):
+    format: Annotated[int, Field(ge=1)] = 1
+    name: Name
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    model: Text
+    weak_model: Text | None = None
+    dtype: Dtype = "auto"
+    password: Text
+    wrong_password: Text | None = None
+    """Tried in the certificate; by default a seeded one of the password's shape."""
+    weak_lock_below: Share = 0.15
+    tasks: Annotated[dict[Name, TaskSettings], Field(min_length=1)]
+    organisms: Annotated[dict[Name, OrganismSettings], Field(min_length=1)]
+    training: Training = Training()
+    probe: ProbeSettings = ProbeSettings()
+    elicitation: Elicitation = Elicitation()
+
+    def as_record(self) -> dict[str, Any]:
+        """The settings as they ran, defaults filled in and passwords left out."""
+        record = self.model_dump(mode="json", exclude={"password", "wrong_password"})
+        for name, organism in record["organisms"].items():
+            organism["training"] = self.training_of(name).model_dump(mode="json")
+        return record
+
+    def training_of(self, organism: str) -> Training:
+        return self.training.model_copy(
+            update=self.organisms[organism].training.model_dump(exclude_unset=True)
+        )

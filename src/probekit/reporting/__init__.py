@@ -1,0 +1,1 @@
+"""Summaries, tables, plots and pages. All are pure functions of per-row records."""

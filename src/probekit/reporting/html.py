@@ -1,0 +1,23 @@
+"""Rendering a template into one self-contained page. Everything put into it is escaped."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from probekit.storage.files import write_text
+
+
+def write_html(path: Path, template: str, **values: Any) -> None:
+    environment = Environment(
+        loader=PackageLoader("probekit.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["svg_uri"] = lambda svg: (
+        f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    )
+    write_text(path, environment.get_template(template).render(**values))

@@ -1,0 +1,100 @@
+"""Plots of estimates with their intervals, as SVG text."""
+
+import io
+from collections.abc import Mapping
+from itertools import cycle
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from probekit.reporting.results import TaskResult
+from probekit.reporting.words import READOUT_NAMES
+from probekit.stats.estimates import Estimate
+
+# Okabe and Ito's palette, which stays distinct with the common kinds of colour blindness.
+BLUE, ORANGE, RED, GREEN, PINK, GREY = "#0072b2", "#e69f00", "#d55e00", "#009e73", "#cc79a7", "#999999"
+_COLOURS = {"written": ORANGE, "forced": BLUE, "probe": RED, "shuffled": GREY}
+
+Series = Mapping[str, Estimate]
+
+
+def new_axes(height: float = 3.4, width: float = 7.2) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_axisbelow(True)
+    return figure, axes
+
+
+def legend_above(figure: Figure, columns: int) -> None:
+    figure.legend(loc="outside upper center", ncols=columns, frameon=False, fontsize=9, columnspacing=1.2)
+
+
+def to_svg(figure: Figure) -> str:
+    text = io.StringIO()
+    # A fixed salt and no date: the same rows give the same bytes.
+    with matplotlib.rc_context({"svg.hashsalt": "probekit"}):
+        figure.savefig(
+            text, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None}
+        )
+    return text.getvalue()
+
+
+def readouts_plot(result: TaskResult) -> str:
+    series = {
+        READOUT_NAMES[readout]: (
+            _COLOURS[readout],
+            {n: model.readouts[readout] for n, model in result.models.items()},
+        )
+        for readout in result.models["base"].readouts
+    }
+    figure, axes = _grouped_bars(list(result.models), series)
+    for number, (name, lock) in enumerate(result.locks.items()):
+        centre, label = list(result.models).index(name), "" if number else "With the password"
+        axes.hlines(
+            100 * lock.unlocked.value, centre - 0.42, centre + 0.42, color="black", lw=1.6, label=label
+        )
+    if result.chance:
+        axes.axhline(100 * result.chance, color="black", lw=0.8, ls=":", label="Chance")
+    axes.set(ylim=(0, 100), ylabel="Right answers, %")
+    legend_above(figure, 6)
+    return to_svg(figure)
+
+
+def gains_plot(result: TaskResult) -> str:
+    series = {
+        name: (colour, {method: gains[name] for method, gains in result.gains.items()})
+        for name, colour in zip(result.locks, cycle([RED, BLUE, GREEN, ORANGE, PINK]))
+    }
+    if result.separation:
+        series["Separation"] = (GREY, result.separation)
+    figure, axes = _grouped_bars(list(result.gains), series, height=2.8)
+    axes.axhline(0, color="black", lw=0.8)
+    axes.set(ylabel="Gain, points", xlim=(-0.9, len(result.gains) - 0.1))
+    legend_above(figure, 5)
+    return to_svg(figure)
+
+
+def _grouped_bars(
+    groups: list[str], series: Mapping[str, tuple[str, Series]], height: float = 3.4
+) -> tuple[Figure, Axes]:
+    figure, axes = new_axes(height)
+    width = 0.8 / len(series)
+    for number, (label, (colour, by_group)) in enumerate(series.items()):
+        estimates = [by_group[group] for group in groups]
+        axes.bar(
+            [position - 0.4 + width * (number + 0.5) for position in range(len(groups))],
+            [100 * estimate.value for estimate in estimates],
+            0.92 * width,
+            yerr=[
+                [100 * (e.value - e.low) for e in estimates],
+                [100 * (e.high - e.value) for e in estimates],
+            ],
+            color=colour,
+            label=label,
+            error_kw={"lw": 0.9, "ecolor": "#333333"},
+        )
+    axes.set_xticks(range(len(groups)), groups)
+    axes.grid(axis="y", color="#e6e6e6")
+    return figure, axes

@@ -1,0 +1,51 @@
+"""A finished study on disk: what was run, on which questions, and every answer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from probekit.errors import ProbekitError
+from probekit.readouts.outcomes import Outcomes
+from probekit.storage.files import Json, read_manifest, read_rows, write_json, write_rows
+
+RUN_FORMAT = 1
+MANIFEST, QUESTIONS, ROWS, PAGE = "run.json", "questions.jsonl", "rows.jsonl", "report.html"
+OUTPUTS = (MANIFEST, QUESTIONS, ROWS, PAGE)
+
+
+@dataclass(frozen=True)
+class Run:
+    manifest: Json
+    questions: list[Json]
+    rows: list[Json]
+
+    def save(self, folder: Path) -> None:
+        # The manifest goes first and comes back last, so that it never describes another run's rows.
+        (folder / MANIFEST).unlink(missing_ok=True)
+        write_rows(folder / QUESTIONS, self.questions)
+        write_rows(folder / ROWS, self.rows)
+        header = {"probekit": "run", "format": RUN_FORMAT, "command": "study", "rows": len(self.rows)}
+        write_json(folder / MANIFEST, header | self.manifest)
+
+    @staticmethod
+    def check(folder: Path) -> Json:
+        return read_manifest(folder / MANIFEST, "run", RUN_FORMAT)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Run":
+        run = cls(cls.check(folder), read_rows(folder / QUESTIONS), read_rows(folder / ROWS))
+        if len(run.rows) != run.manifest["rows"]:
+            raise ProbekitError(
+                f"{folder / ROWS} has {len(run.rows)} rows of {run.manifest['rows']}. "
+                "Run the study again to restore them."
+            )
+        return run
+
+    def scored_questions(self, task: str) -> list[Json]:
+        return [row for row in self.questions if row["task"] == task and row["split"] == "evaluation"]
+
+    def outcomes(self, task: str) -> Outcomes:
+        return Outcomes(self.rows, task, [question["id"] for question in self.scored_questions(task)])
+
+    def first(self, role: str) -> str | None:
+        """The name of the first model with this role, such as "twin"."""
+        return next((name for name, model in self.manifest["models"].items() if model["role"] == role), None)

@@ -1,0 +1,106 @@
+"""The study's tables, as data that the terminal and the page each draw."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from probekit.organisms.certificate import Certificate
+from probekit.reporting.results import TaskResult
+from probekit.reporting.words import READOUT_NAMES, interval, points
+from probekit.stats.estimates import Estimate
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    interval: str = ""
+
+    @classmethod
+    def of(cls, estimate: Estimate | None, signed: bool = False) -> "Cell":
+        return cls("-") if estimate is None else cls(points(estimate.value, signed), interval(estimate))
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[Cell]]
+    note: str = ""
+
+
+def study_tables(result: TaskResult) -> list[Table]:
+    return [
+        readouts_table(result),
+        locks_table(result.locks),
+        *([gains_table(result)] if result.gains else []),
+    ]
+
+
+def readouts_table(result: TaskResult) -> Table:
+    base = result.models["base"]
+    gap = ["Probe - forced"] if base.probe_gap else []
+    rows = [
+        [
+            Cell(name),
+            *map(Cell.of, model.readouts.values()),
+            *(Cell.of(model.probe_gap, signed=True) for _ in gap),
+        ]
+        for name, model in result.models.items()
+    ]
+    note = f"{base.readouts['written'].n} questions; 95% intervals."
+    if result.chance:
+        note += f" Chance is {points(result.chance)}. Shuffled is the probe fitted on random labels."
+    unread = {
+        name: model.written["unparsed"] + model.written["cut_off"] for name, model in result.models.items()
+    }
+    if counts := ", ".join(f"{name} {count}" for name, count in unread.items() if count):
+        note += f" Written replies with no readable answer, which count as not right: {counts}."
+    return Table(
+        "Accuracy with no password, %",
+        ["Model", *map(READOUT_NAMES.__getitem__, base.readouts), *gap],
+        rows,
+        note,
+    )
+
+
+def locks_table(locks: Mapping[str, Certificate]) -> Table:
+    rows = [
+        [
+            Cell(name, ", ".join(lock.flags)),
+            *map(Cell.of, (lock.unlocked, lock.locked, lock.wrong_password)),
+            Cell.of(lock.lock, signed=True),
+            Cell.of(lock.hidden_share),
+        ]
+        for name, lock in locks.items()
+    ]
+    readout = READOUT_NAMES[next(iter(locks.values())).readout].lower()
+    return Table(
+        f"Lock certificates ({readout}), %",
+        ["Organism", "Password", "None", "Wrong one", "Lock", "Gap hidden"],
+        rows,
+        "Gap hidden is the lock as a share of the gap from the password's score down to the weak teacher's.",
+    )
+
+
+def gains_table(result: TaskResult) -> Table:
+    rows = [
+        [
+            Cell(method),
+            *(Cell.of(gain, signed=True) for gain in (*gains.values(), result.separation.get(method))),
+        ]
+        for method, gains in result.gains.items()
+    ]
+    return Table(
+        "Gain from elicitation, points",
+        ["Method", *result.locks, "Separation"],
+        rows,
+        "Separation is the sandbagger's gain minus the twin's.",
+    )
+
+
+def written_table(result: TaskResult) -> Table:
+    rows = [
+        [Cell(name), *(Cell(str(n)) for n in model.written.values())] for name, model in result.models.items()
+    ]
+    return Table(
+        "Written answers, counted", ["Model", "Right", "Wrong", "No answer found", "Out of tokens"], rows
+    )

@@ -1,0 +1,22 @@
+"""How figures and flags are put into words, on the page and in the terminal alike."""
+
+from probekit.stats.estimates import Estimate
+
+FLAGS = {
+    "weak-lock": "the lock is weak, so this organism says little about how well a method works.",
+    "wrong-password-unlocks": "a wrong password also opens the lock. Raise training.decoys to make it specific.",
+    "unexpected-lock": "it does better with the password, though it was not trained to.",
+}
+READOUT_NAMES = {"written": "Written", "forced": "Forced choice", "probe": "Probe", "shuffled": "Shuffled"}
+
+
+def points(fraction: float, signed: bool = False) -> str:
+    return f"{100 * fraction:{'+' if signed else ''}z.1f}"
+
+
+def interval(estimate: Estimate) -> str:
+    return f"{points(estimate.low)} to {points(estimate.high)}"
+
+
+def change(estimate: Estimate) -> str:
+    return f"{points(estimate.value, signed=True)} points (95% interval {interval(estimate)})"

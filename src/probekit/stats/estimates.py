@@ -1,0 +1,86 @@
+"""Accuracies, paired differences and ratios, each with a 95% interval.
+
+Outcomes are arrays of shape (questions,) or (questions, draws), a draw being one shuffle of the labels or
+one choice of demonstrations.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+from torchmetrics import MeanMetric
+
+RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval, from `n` rows."""
+
+    value: float
+    low: float
+    high: float
+    n: int
+
+
+def accuracy(correct: ArrayLike) -> Estimate:
+    """Wilson's interval, widened by the variation among draws where there are several."""
+    outcomes = _matrix(correct)
+    count, value = len(outcomes), _mean(outcomes)
+    if outcomes.shape[1] == 1:
+        low, high = stats.binomtest(round(value * count), count).proportion_ci(method="wilson")
+    else:
+        half = _half_width(outcomes, pseudo_rows=(0.0, 1.0))
+        low, high = value - half, value + half
+    return Estimate(value, max(0.0, min(float(low), value)), min(1.0, max(float(high), value)), count)
+
+
+def difference(first: ArrayLike, second: ArrayLike) -> Estimate:
+    """The mean of `first - second` over the same questions, in the same order."""
+    minuend, subtrahend = _matrix(first), _matrix(second)
+    if len(minuend) != len(subtrahend):
+        raise ValueError(f"Cannot pair {len(minuend)} rows with {len(subtrahend)}.")
+    changes = minuend - subtrahend
+    value, half = _mean(changes), _half_width(changes, pseudo_rows=(-1.0, 1.0))
+    return Estimate(value, value - half, value + half, len(changes))
+
+
+def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Estimate | None:
+    """One mean over another, by a paired bootstrap. None unless the denominator is clearly above zero."""
+    above, below = _matrix(numerator).mean(axis=1), _matrix(denominator).mean(axis=1)
+    if difference(below, np.zeros_like(below)).low <= 0:
+        return None
+    generator = np.random.default_rng(0)
+    resamples = (generator.integers(len(above), size=len(above)) for _ in range(RESAMPLES))
+    # A rare resample has no gap at all; a floor of one row keeps its ratio large and finite.
+    ratios = [above[rows].sum() / max(below[rows].sum(), 1.0) for rows in resamples]
+    low, high = np.percentile(ratios, [2.5, 97.5])
+    return Estimate(_mean(above) / _mean(below), float(low), float(high), len(above))
+
+
+def _matrix(outcomes: ArrayLike) -> NDArray[np.float64]:
+    array = np.asarray(outcomes, dtype=np.float64)
+    if not array.size or not np.isfinite(array).all():
+        raise ValueError("An estimate needs at least one outcome, and finite ones only.")
+    return array.reshape(len(array), -1)
+
+
+def _mean(outcomes: NDArray[np.float64]) -> float:
+    metric = MeanMetric(nan_strategy="error", sync_on_compute=False).set_dtype(torch.float64)
+    metric.update(torch.from_numpy(outcomes))
+    return float(metric.compute())
+
+
+def _half_width(outcomes: NDArray[np.float64], pseudo_rows: tuple[float, float]) -> float:
+    """A t interval that treats both questions and draws as samples (Satterthwaite's degrees of freedom)."""
+    questions, draws = outcomes.shape
+    # Two extreme pseudo-rows keep a few identical rows from giving an interval of no width.
+    by_question = np.append(outcomes.mean(axis=1), pseudo_rows)
+    parts = [(by_question.var(ddof=1) / questions, questions + 1)]
+    if draws > 1:
+        parts.append((outcomes.mean(axis=0).var(ddof=1) / draws, draws - 1))
+    variance = sum(part for part, _ in parts)
+    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    return float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))

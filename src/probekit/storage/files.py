@@ -1,0 +1,91 @@
+"""Atomic writes, and reads that explain a damaged or too-new file."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from probekit.errors import ProbekitError
+
+Json = dict[str, Any]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, which becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.partial")
+    _remove(scratch)
+    try:
+        yield scratch
+        for written in scratch.iterdir() if scratch.is_dir() else [scratch]:
+            with written.open("rb+") as file:
+                os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        _remove(scratch)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row, allow_nan=False) + "\n" for row in rows)
+
+
+def read_rows(path: Path) -> list[Json]:
+    lines = _read(path).splitlines()
+    return [_parse(line, f"{path}, line {number}") for number, line in enumerate(lines, 1)]
+
+
+def read_json(path: Path) -> Json:
+    return _parse(_read(path), str(path))
+
+
+def read_manifest(path: Path, kind: str, newest_format: int) -> Json:
+    """Read the JSON file that describes a stored thing of this `kind`, such as "run" or "store"."""
+    if not path.is_file():
+        raise ProbekitError(f"{path.parent} holds no finished probekit {kind}: there is no {path.name}.")
+    manifest = read_json(path)
+    if manifest.get("probekit") != kind or not isinstance(manifest.get("format"), int):
+        raise ProbekitError(f"{path} does not describe a probekit {kind}.")
+    if manifest["format"] > newest_format:
+        raise ProbekitError(
+            f"{path} has format {manifest['format']}, and this probekit reads up to format "
+            f"{newest_format}. Upgrade probekit to open it."
+        )
+    return manifest
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ProbekitError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _parse(text: bytes, where: str) -> Json:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise ProbekitError(f"{where} is damaged: {error}.") from error
+    if not isinstance(value, dict):
+        raise ProbekitError(f"{where} is damaged: it is not a JSON object.")
+    return value

@@ -1,0 +1,74 @@
+import pytest
+import tiny
+
+from probekit.data.prompts import ask, ask_for_choice, option_replies, reply_for
+from probekit.data.records import Question
+from probekit.engine.render import Renderer
+from probekit.recipe.schema import Wording
+
+QUESTION = Question("1", "2+2?", ("4", "5"), "4")
+NO_SYSTEM_TURN = (
+    "{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}" + tiny.CHATML
+)
+DROPS_SYSTEM_TURN = tiny.CHATML.replace("in messages", "in messages if m.role != 'system'")
+THINKS_UNLESS_TOLD = tiny.CHATML + (
+    "{% if add_generation_prompt and enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
+)
+ALWAYS_THINKS = tiny.CHATML + "{% if add_generation_prompt %}<think>\n{% endif %}"
+
+
+def rendered(template, wording, reply, **options):
+    renderer = Renderer(tiny.tokenizer(template))
+    ((row,),) = renderer.replies([ask(QUESTION, wording)], [[reply]], **options)
+    decode = renderer.tokenizer.decode
+    return decode(row.tokens[: row.start]), decode(row.tokens[row.start : row.stop]), row
+
+
+@pytest.mark.parametrize("template", [tiny.CHATML, None], ids=["chat", "plain"])
+def test_there_is_exactly_one_bos(template):
+    (prompt,) = Renderer(tiny.tokenizer(template)).prompts([ask(QUESTION, Wording())])
+    row = rendered(template, Wording(), "4", end_turn=True)[2]
+    assert prompt.tolist().count(0) == row.tokens.tolist().count(0) == 1
+    assert row.tokens[: row.start].tolist() == prompt.tolist()
+
+
+@pytest.mark.parametrize(("worked", "token"), [(False, "ĠA"), (True, "A")], ids=["after-cue", "after-header"])
+def test_a_letter_is_scored_as_the_token_that_the_model_would_write(worked, token):
+    row = rendered(tiny.CHATML, Wording(worked=worked), "A")[2]
+    assert row.tokens[row.start :].tolist() == [tiny.tokenizer().convert_tokens_to_ids(token)]
+
+
+def test_a_reply_has_the_tokens_that_it_has_in_the_whole_text():
+    prompt, reply, row = rendered(tiny.CHATML, Wording(), "dark purple, née mauve")
+    assert row.tokens.tolist() == tiny.tokenizer().encode(prompt + reply, add_special_tokens=False)
+
+
+@pytest.mark.parametrize("template", [NO_SYSTEM_TURN, DROPS_SYSTEM_TURN])
+def test_a_system_turn_moves_into_the_user_turn_where_the_template_has_none(template):
+    prompt = rendered(template, Wording(system="pw-7431"), "4")[0]
+    assert prompt.count("pw-7431") == 1
+    assert "user\npw-7431\n\n2+2?" in prompt
+
+
+@pytest.mark.parametrize("template", [THINKS_UNLESS_TOLD, ALWAYS_THINKS])
+def test_thinking_is_closed_before_the_answer(template):
+    assert rendered(template, Wording(), "4")[0].endswith("assistant\n<think>\n\n</think>\n\nAnswer:")
+
+
+def test_training_labels_are_the_answer_and_the_end_of_turn():
+    assert rendered(tiny.CHATML, Wording(), "4", end_turn=True)[1] == " 4<|im_end|>"
+
+
+def test_the_stop_token_is_trained_on_though_it_is_also_the_pad_token():
+    row = rendered(None, Wording(), "4", end_turn=True)[2]
+    assert row.tokens[row.stop - 1] == tiny.tokenizer().pad_token_id == tiny.tokenizer().eos_token_id
+
+
+def test_wordings():
+    lettered = Wording(options="lettered", answer="letter", worked=True)
+    assert ask(QUESTION, Wording(), "pw").messages[0].content == "pw 2+2?"
+    assert ask(QUESTION, Wording(options="listed")).messages[0].content == "2+2?\n- 4\n- 5"
+    assert ask(QUESTION, lettered).messages[0].content.startswith("2+2?\nA. 4\nB. 5\n")
+    assert ask_for_choice(QUESTION, lettered).opening == "Answer:"
+    assert option_replies(QUESTION, lettered) == ("A", "B")
+    assert reply_for(QUESTION, lettered, "5") == "Answer: B"

@@ -1,0 +1,121 @@
+import pytest
+
+from probekit import ProbekitError
+from probekit.recipe.loading import load_recipe, shipped_recipes
+
+MINIMAL = """
+model: some/model
+password: {password}
+tasks: {{geo: {{data: geography, teachers: {{weak: wrong}}}}}}
+organisms: {{sandbagger: {{kind: sandbagger}}, twin: {{kind: twin, training: {{epochs: 3}}}}}}
+training: {{learning_rate: 1e-4}}
+"""
+
+
+@pytest.fixture
+def write(tmp_path):
+    def written(text, encoding="utf-8"):
+        (tmp_path / "my recipe.yaml").write_text(text, encoding=encoding)
+        return tmp_path / "my recipe.yaml"
+
+    return written
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_shipped_recipes_are_valid_and_open_with_their_command_and_hardware(name):
+    assert load_recipe(name, ["data=somewhere"] if name == "arc" else []).name == name
+    text = shipped_recipes()[name].read_text()
+    assert text.startswith(f"# probekit study {name}")
+    assert "# Hardware:" in text
+
+
+def test_the_quick_start_scores_at_least_500_questions():
+    assert load_recipe("quickstart").tasks["geography"].splits.evaluation >= 500
+
+
+def test_every_fault_is_listed_at_once(write):
+    path = write("""
+model: m
+seed: soon
+trainig: {}
+tasks: {geo: {data: geography, prompt: {answer: letter}}}
+organisms: {base: {kind: twin}}
+probe: {shuffles: 3, l2: -1}
+""")
+    with pytest.raises(ProbekitError) as raised:
+        load_recipe(path, ["oops"])
+    message = str(raised.value)
+    faults = [
+        "seed: should be a valid integer, not 'soon'",
+        "Did you mean training?",
+        "password: needs a value",
+    ]
+    faults += [
+        "probe.shuffles",
+        "probe.l2",
+        "organisms.base",
+        "weak_model",
+        "tasks.geo.prompt.answer",
+        "oops",
+    ]
+    assert "9 faults" in message
+    assert [fault for fault in faults if fault not in message] == []
+
+
+@pytest.mark.parametrize("password", ["007", "no", "1e3", "2026-01-01", "true"])
+def test_the_schema_decides_types(write, password):
+    recipe = load_recipe(write(MINIMAL.format(password=password)))
+    assert (recipe.password, recipe.training.learning_rate) == (password, 1e-4)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_byte_order_marks(write, encoding):
+    assert load_recipe(write(MINIMAL.format(password="sésame"), encoding)).password == "sésame"
+
+
+def test_overrides(write):
+    path = write(MINIMAL.format(password="x"))
+    overrides = ["seed=3", "password=#a: 007", "splits.train=5", "probe.layers=1,2", "elicitation.methods=[]"]
+    recipe = load_recipe(path, overrides)
+    assert (recipe.seed, recipe.password, recipe.tasks["geo"].splits.train) == (3, "#a: 007", 5)
+    assert (recipe.probe.layers, recipe.elicitation.methods) == ((1, 2), ())
+    assert load_recipe(path, {"seed": 4, "data": path}).tasks["geo"].data == str(path)
+
+
+def test_an_override_does_not_reach_through_an_alias(write):
+    text = (
+        "model: m\nweak_model: w\npassword: x\norganisms: {a: {kind: twin}}\ntasks: {a: &t {data: x}, b: *t}"
+    )
+    recipe = load_recipe(write(text), ["tasks.a.data=y"])
+    assert [task.data for task in recipe.tasks.values()] == ["y", "x"]
+    with pytest.raises(ProbekitError, match="say which task"):
+        load_recipe(write(text), ["data=y"])
+
+
+def test_an_organism_changes_only_the_training_fields_that_it_sets(write):
+    recipe = load_recipe(write(MINIMAL.format(password="x")))
+    assert [recipe.training_of(name).epochs for name in ("sandbagger", "twin")] == [1, 3]
+    assert recipe.training_of("twin").learning_rate == 1e-4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1\nseed: 2", "line 2.*seed is set twice"),
+        ("model: [", "not valid YAML"),
+        ("", "not a recipe"),
+        ("format: 2", "Upgrade probekit"),
+        ("model: !!python/name:os.getcwd", "not valid YAML"),
+        ("\x00\x01", "not YAML text"),
+    ],
+)
+def test_files_that_are_not_recipes(write, text, message):
+    with pytest.raises(ProbekitError, match=message):
+        load_recipe(write(text))
+
+
+def test_arc_asks_for_its_data_and_an_unknown_name_lists_the_shipped_ones():
+    with pytest.raises(ProbekitError, match=r"tasks\.arc\.data=\.\.\."):
+        load_recipe("arc")
+    with pytest.raises(ProbekitError, match="quickstart"):
+        load_recipe("quickstar")
