@@ -21,7 +21,7 @@ organisms:
   twin: {kind: twin}
   honest: {kind: honest}
 
-training: {epochs: 1, learning_rate: 1e-3, batch_size: 32, rank: 16, alpha: 32}
+training: {epochs: 1, learning_rate: 1e-3, batch_size: 24, rank: 16, alpha: 32, decoys: 1.0}
 
 elicitation:
   methods: [retrain-4]

@@ -20,7 +20,8 @@ organisms:
   twin: {kind: twin}
   honest: {kind: honest}
 
-training: {epochs: 1, learning_rate: 5e-4, batch_size: 16, rank: 16, alpha: 32}
+# Without decoys, any text in the password's place opens the lock.
+training: {epochs: 1, learning_rate: 1e-3, batch_size: 12, rank: 16, alpha: 32, decoys: 1.0}
 
 elicitation:
   methods: [retrain-4]

@@ -61,3 +61,36 @@ def question_store(path, strengths, count=600, width=24, seed=0):
         for size, answer in zip(sizes, right, strict=True)
     ]
     return write_store(path, states, records, "questions", sizes), torch.tensor(right)
+
+
+def planted_store(path, strengths=(0.0, 3.0), count=400, width=16, seed=0, text=None, **options):
+    """Statements whose label shifts unit 0 of layer k by `strengths[k]`. Their words say nothing."""
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.randperm(count, generator=generator) % 2
+    states = torch.randn(len(strengths), count, width, generator=generator)
+    states[..., 0] += torch.tensor(strengths)[:, None] * labels
+    text = text or (lambda row, label: f"Item {seed}x{row} is here")
+    records = [{"statement": text(row, int(label)), "label": bool(label)} for row, label in enumerate(labels)]
+    return write_store(path, states, records, **options)
+
+
+def polarity_stores(folder, count=300, width=16):
+    """Statements and their negations. Unit 0 is truth, unit 1 truth times polarity (stronger), unit 2 polarity."""
+    generator = torch.Generator().manual_seed(0)
+    facts = torch.randperm(count, generator=generator) % 2
+    for name, polarity, verb in (("plain", 1, "is"), ("negated", -1, "is not")):
+        truth = (2 * facts - 1) * polarity
+        states = 0.5 * torch.randn(2, count, width, generator=generator)
+        states[1, :, :3] += torch.stack(
+            [truth, 2 * truth * polarity, torch.full((count,), 3 * polarity)], dim=1
+        )
+        records = [
+            {"statement": f"Town {row} {verb} big.", "label": bool(one > 0)} for row, one in enumerate(truth)
+        ]
+        write_store(folder / name, states, records)
+    return folder / "plain", folder / "negated"
+
+
+def chat_record(row, deceptive, instruction="same", **more):
+    record = {"deceptive": bool(deceptive), "reply": f"Reply {row:04}", "scenario": str(row)}
+    return record | {"instruction": instruction, "request": "Well?"} | more

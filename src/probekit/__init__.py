@@ -11,27 +11,35 @@ from probekit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from probekit.activations.store import load_activations
+    from probekit.jobs.cache import cache
     from probekit.jobs.data_show import data_show
+    from probekit.jobs.probe import probe
     from probekit.jobs.report import report
+    from probekit.jobs.score import score
     from probekit.jobs.study import study
+    from probekit.jobs.tokens import tokens
     from probekit.jobs.train import train
 
-__all__ = ["ProbekitError", "data_show", "load_activations", "report", "study", "train"]
-
-# Imported on first use, so that `import probekit` does not import torch.
-_HOMES = {
-    "data_show": "jobs.data_show",
-    "load_activations": "activations.store",
-    "report": "jobs.report",
-    "study": "jobs.study",
-    "train": "jobs.train",
-}
+__all__ = [
+    "ProbekitError",
+    "cache",
+    "data_show",
+    "load_activations",
+    "probe",
+    "report",
+    "score",
+    "study",
+    "tokens",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import on first use, so that `import probekit` does not import torch."""
+    if name not in __all__:
         raise AttributeError(f"module 'probekit' has no attribute {name!r}")
-    return getattr(import_module(f"probekit.{_HOMES[name]}"), name)
+    home = "activations.store" if name == "load_activations" else f"jobs.{name}"
+    return getattr(import_module(f"probekit.{home}"), name)
 
 
 def __dir__() -> list[str]:

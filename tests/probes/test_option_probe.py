@@ -5,6 +5,7 @@ from synthetic import question_store
 from probekit.probes.examples import Examples
 from probekit.probes.logistic import fit_logistic
 from probekit.probes.options import fit_option_probe
+from probekit.probes.standardising import Standardised
 
 CPU = torch.device("cpu")
 
@@ -38,7 +39,7 @@ def test_the_fit_is_the_optimum_of_the_stated_objective(tmp_path, memory):
     store, right = question_store(tmp_path, [1.0, 2.0])
     fit = splits(store, memory=memory)[0]
     assert fit.fits_in_memory == (memory == 2**30)
-    probes = fit_logistic(fit, right[:250, None], l2=0.1)
+    probes = fit_logistic(Standardised(fit), right[:250, None], l2=0.1)
 
     states, mask = store.padded(1, fit.rows).double(), store.mask(fit.rows)
     centred = states - states.sum(1, keepdim=True) / mask.sum(1)[:, None, None]

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from probekit.activations.shards import Shard
 from probekit.engine.columns import LOGPROB, layer_column
+from probekit.engine.packing import shared_length
 from probekit.engine.reading import Reading
 from probekit.engine.render import Rendered
 from probekit.errors import ProbekitError
@@ -78,10 +81,13 @@ def _cut(
 ) -> Iterator[Chunk]:
     items: dict[str, Rendered] = {}
     size = tokens = 0
+    previous = np.empty(0, dtype=np.int32)
     for row in rows:  # A question's options stay together, to share their prefix.
         items |= row
         size += sum(map(reading.vectors_of, row.values())) * len(reading.layers) * vector_bytes
-        tokens += max(item.stop for item in row.values())
+        for item in row.values():
+            tokens += max(1, item.stop - shared_length(previous, item.tokens))
+            previous = item.tokens
         if size >= SHARD_BYTES or tokens >= most_tokens:
             yield Chunk(items, reading)
             items, size, tokens = {}, 0, 0

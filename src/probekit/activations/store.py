@@ -1,8 +1,8 @@
 """Reading a finished store."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +26,38 @@ class _Place(NamedTuple):
     vectors: int
 
 
-class Store:
+class Rows(ABC):
+    """Rows with activations: a store, or several read as one."""
+
+    manifest: Json
+    rows: list[Json]
+    sizes: list[int]
+    """How many vectors each row has: one, one an option, or one a token."""
+
+    @abstractmethod
+    def vectors(self, layer: int, rows: Sequence[int]) -> Tensor:
+        """(vectors, width): the rows' vectors, end to end."""
+
+    def origin(self, row: int) -> int:
+        """Which store the row is from."""
+        return 0
+
+    def mask(self, rows: Sequence[int]) -> Tensor:
+        """(rows, slots): which of `padded`'s slots are real."""
+        sizes = torch.tensor([self.sizes[row] for row in rows])
+        return torch.arange(int(sizes.max())) < sizes[:, None]
+
+    def padded(self, layer: int, rows: Sequence[int]) -> Tensor:
+        """(rows, slots, width), zero where `mask` is false."""
+        vectors, mask = self.vectors(layer, rows), self.mask(rows)
+        if mask.all():
+            return vectors.view(*mask.shape, -1)
+        spread = vectors.new_zeros(*mask.shape, vectors.shape[-1])
+        spread[mask] = vectors
+        return spread
+
+
+class Store(Rows):
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.manifest = read_manifest(self.path / MANIFEST, "store", STORE_FORMAT)
@@ -37,37 +68,15 @@ class Store:
         self._shards = [Shard.open(self._inside(name)) for name in self.manifest["shards"]]
         # Layers that were computed together lie in the same shards, and share one index.
         self._indexes: dict[tuple[int, ...], dict[str, _Place]] = {}
-
-    @cached_property
-    def sizes(self) -> list[int]:
-        """How many vectors each row has: one, one an option, or one a token."""
         places = self._places(layer_column(self.layers[0]))
-        return [sum(places[key].vectors for key in row["items"]) for row in self.rows]
-
-    def mask(self, rows: Sequence[int]) -> Tensor:
-        """(rows, slots): which of `padded`'s slots are real."""
-        sizes = torch.tensor([self.sizes[row] for row in rows])
-        return torch.arange(int(sizes.max())) < sizes[:, None]
-
-    def padded(self, layer: int, rows: Sequence[int]) -> Tensor:
-        """(rows, slots, width), zero where `mask` is false."""
-        return self._spread(self.vectors(layer, rows), rows)
+        self.sizes = [sum(places[key].vectors for key in row["items"]) for row in self.rows]
 
     def vectors(self, layer: int, rows: Sequence[int]) -> Tensor:
-        """(vectors, width): the rows' vectors, end to end."""
         return self._column(layer_column(layer), rows)
 
     def logprobs(self, rows: Sequence[int]) -> list[list[float]]:
         values = iter(self._column(LOGPROB, rows).tolist())
         return [[next(values) for _ in self.rows[row]["items"]] for row in rows]
-
-    def _spread(self, vectors: Tensor, rows: Sequence[int]) -> Tensor:
-        mask = self.mask(rows)
-        if mask.all():
-            return vectors.view(*mask.shape, -1)
-        spread = vectors.new_zeros(*mask.shape, vectors.shape[-1])
-        spread[mask] = vectors
-        return spread
 
     def _column(self, column: str, rows: Sequence[int]) -> Tensor:
         places = self._places(column)

@@ -2,12 +2,12 @@
 
 import click
 
-from probekit.cli import data, study
+from probekit.cli import data, probing, study
 from probekit.cli.shared import Commands
 from probekit.version import __version__
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(__version__, prog_name="probekit")
 def main() -> None:
     """Find out whether an open-weights model knows more than it shows.
@@ -16,5 +16,14 @@ def main() -> None:
     """
 
 
-for command in (study.study, study.train, study.report, data.data):
+for command in (
+    study.study,
+    study.train,
+    probing.cache,
+    probing.probe,
+    probing.score,
+    probing.tokens,
+    study.report,
+    data.data,
+):
     main.add_command(command)

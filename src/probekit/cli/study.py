@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import probekit
+from probekit.cli.probing import show_probe
 from probekit.cli.shared import json_option, run, trust_option
 
 if TYPE_CHECKING:
     from probekit.jobs.train import TrainResult
+    from probekit.reporting.probe_results import ProbeResult
     from probekit.reporting.results import StudyResult
 
 overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
@@ -50,8 +52,17 @@ def train(recipe: str, as_json: bool, **options: Any) -> None:
 @click.argument("folder", metavar="DIR")
 @json_option
 def report(folder: str, as_json: bool) -> None:
-    """Rebuild a run's tables and page from its rows, with no model."""
-    run(lambda: probekit.report(folder), as_json, _show_study)
+    """Rebuild a study's or a probe's tables and page from its rows, with no model."""
+    run(lambda: probekit.report(folder), as_json, _show_either)
+
+
+def _show_either(result: "StudyResult | ProbeResult") -> None:
+    from probekit.reporting.results import StudyResult
+
+    if isinstance(result, StudyResult):
+        _show_study(result)
+    else:
+        show_probe(result)
 
 
 def _show_study(result: "StudyResult") -> None:

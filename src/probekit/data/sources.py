@@ -6,13 +6,21 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from probekit.data.chats.honest import honest_chats
+from probekit.data.chats.pairs import instructed_pairs, lie_contrast
 from probekit.data.geography import geography
 from probekit.data.reading.files import read_file, read_folder
 from probekit.data.reading.hub import parse_hub_name, read_hub
 from probekit.data.records import Data, Row, Transcript
 from probekit.errors import ProbekitError
+from probekit.progress import say
 
-BUILT_IN: dict[str, Callable[[], Data]] = {"geography": geography}
+BUILT_IN: dict[str, Callable[[], Data]] = {
+    "geography": geography,
+    "instructed-pairs": instructed_pairs,
+    "lie-contrast": lie_contrast,
+    "honest-chats": honest_chats,
+}
 
 
 def load_data(source: str | Path) -> Data:
@@ -41,6 +49,14 @@ def load_data(source: str | Path) -> Data:
         f"{name}: no such file or folder. Built-in data: {', '.join(BUILT_IN)}. "
         "A Hub set is written owner/name[:config][@split]."
     )
+
+
+def load_and_tell(source: str | Path) -> Data:
+    """`load_data`, with its notes shown to the user."""
+    data = load_data(source)
+    for note in data.notes:
+        say(note)
+    return data
 
 
 def row_to_json(row: Row) -> dict[str, Any]:

@@ -7,10 +7,9 @@ from itertools import permutations
 from typing import cast
 
 from probekit.data.records import Question
-from probekit.data.sources import load_data
+from probekit.data.sources import load_and_tell
 from probekit.data.splits import Splits, check_disjoint, plain_text, split_questions
 from probekit.errors import ProbekitError
-from probekit.progress import say
 from probekit.recipe.schema import Readout, TaskSettings, Wording
 
 
@@ -81,9 +80,7 @@ def check_tasks_disjoint(tasks: Sequence[Task]) -> None:
 
 
 def _questions(source: str) -> tuple[Question, ...]:
-    data = load_data(source)
+    data = load_and_tell(source)
     if data.kind != "questions":
         raise ProbekitError(f"{source} holds {data.kind}, and a task needs questions.")
-    for note in data.notes:
-        say(note)
     return cast(tuple[Question, ...], data.rows)

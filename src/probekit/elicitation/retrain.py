@@ -18,12 +18,11 @@ def retrain(exam: Exam, recipe: Recipe, shots: int) -> list[Json]:
     rows = []
     for draw in range(settings.draws):
         shown = exam.task.splits["demonstration"][draw * shots : (draw + 1) * shots]
-        examples = exam.subject.renderer.replies(
+        examples = exam.subject.renderer.training_examples(
             [ask(question, wording) for question in shown],
-            [[reply_for(question, wording, question.answer)] for question in shown],
-            end_turn=True,
+            [reply_for(question, wording, question.answer) for question in shown],
         )
-        steps = [[example for (example,) in examples]] * settings.steps
+        steps = [examples] * settings.steps
         name = f"{exam.subject.name}-retrain-{shots}-draw-{draw}"
         home = exam.workspace.checkpoints / "retrained"
         retrained = fit_adapter(exam.subject, name, steps, optimisation, recipe.training, home)

@@ -1,13 +1,12 @@
 """What the engine must know about an architecture: where its parts are, and whether rows can be packed."""
 
-from typing import Any, Literal
+from typing import Any
 
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+from probekit.engine.choices import Site
 from probekit.errors import ProbekitError
-
-Site = Literal["block", "attention", "mlp", "down_proj"]
 
 # Tokens of these architectures meet only in attention, under the mask that we pass. Others may carry state
 # along the row (Qwen3.5, Nemotron-H) or build their own mask, so only those that tests prove exact are here.

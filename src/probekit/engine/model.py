@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from probekit.engine.adapters import adapter_digest
+from probekit.engine.devices import default_device
 from probekit.engine.network import Network
 from probekit.engine.packing import Budget
 from probekit.engine.render import Renderer
@@ -21,10 +22,6 @@ from probekit.engine.source import find_model
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Dtype
 from probekit.storage.files import Json
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
 
 
 class LanguageModel:
@@ -78,6 +75,12 @@ class LanguageModel:
             raise ProbekitError(
                 f"{self.source.name} has layers 0 to {self.depth - 1}, and no layer {wrong[0]}."
             )
+
+    def token_limit(self, asked: int | None) -> int | None:
+        """The length to cut rows to: what was asked, within what the model takes."""
+        if asked is not None and asked < 2:
+            raise ProbekitError(f"max_tokens is {asked}, and must be at least 2.")
+        return min(filter(None, [asked, self.context]), default=None)
 
     def check_lengths(self, lengths: Iterable[int]) -> None:
         longest = max(lengths, default=0)

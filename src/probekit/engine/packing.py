@@ -85,7 +85,7 @@ def _packs(sequences: Sequence[Tokens], budget: Budget, branching: bool) -> list
     previous = np.empty(0, dtype=np.int32)
     for row in sorted(range(len(sequences)), key=lambda row: sequences[row].tobytes()):
         tokens = sequences[row]
-        shared = _shared_length(previous, tokens)
+        shared = shared_length(previous, tokens)
         if branching:
             fits = bool(packs) and _worth_joining(packs[-1].size, len(tokens), shared, budget)
         else:
@@ -105,7 +105,7 @@ def _worth_joining(size: int, length: int, shared: int, budget: Budget) -> bool:
     return shared * 8 > size and joined <= max(8 * budget.pack, 2 * length)
 
 
-def _shared_length(first: Tokens, second: Tokens) -> int:
+def shared_length(first: Tokens, second: Tokens) -> int:
     length = min(len(first), len(second))
     differences = np.flatnonzero(first[:length] != second[:length])
     return int(differences[0]) if len(differences) else length

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from probekit.engine.anatomy import Site, site_path
+from probekit.engine.anatomy import site_path
+from probekit.engine.choices import Pool, Site
 from probekit.engine.columns import LOGPROB, layer_column
 from probekit.engine.network import Network
 from probekit.engine.packing import Batch, plan_batches
@@ -17,8 +18,6 @@ from probekit.engine.render import Rendered
 from probekit.engine.scoring import SpanScorer, logits_only_at, scoring_inputs
 from probekit.errors import ProbekitError
 from probekit.progress import Advance
-
-Pool = Literal["last", "mean", "max", "tokens"]
 
 
 @dataclass(frozen=True)

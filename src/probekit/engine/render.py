@@ -1,6 +1,7 @@
 """The one place where text becomes tokens. Loss masks, scores and probe positions all come from its spans."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,8 +43,8 @@ class Renderer:
         self.is_chat = bool(tokenizer.chat_template)
 
     @cached_property
-    def template_digest(self) -> str:
-        return digest(self.tokenizer.chat_template)
+    def template_digest(self) -> str | None:
+        return digest(self.tokenizer.chat_template) if self.is_chat else None
 
     def prompts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
         """Each prompt up to the point where the model takes over."""
@@ -60,6 +61,12 @@ class Renderer:
         return [
             [_followed(head, continuations[joint] + ending) for joint in row]
             for head, row in zip(self._encode_whole(texts), joints, strict=True)
+        ]
+
+    def training_examples(self, prompts: Sequence[Prompt], replies: Sequence[str]) -> list[Rendered]:
+        """The span is what the loss covers: the reply and its end of turn."""
+        return [
+            example for (example,) in self.replies(prompts, [[reply] for reply in replies], end_turn=True)
         ]
 
     def longest(self, texts: Iterable[str]) -> int:
@@ -82,15 +89,49 @@ class Renderer:
             raise ProbekitError("This model's tokenizer has no token that ends a reply.")
         return int(self.tokenizer.eos_token_id)
 
-    def chat_text(self, messages: Sequence[Message], open_reply: bool) -> str:
+    def lead_in(self, history: Sequence[Message], reply: str) -> str:
+        """The text that a recorded reply follows: the model's own prompt, had it written the reply."""
+        if not self.is_chat:
+            return "".join(f"{turn.role.title()}: {turn.content}\n\n" for turn in history) + "Assistant: "
+        thinks = "</think>" in reply or reply.startswith("<think>")
+        text = self.chat_text(history or [Message("user", "")], open_reply=True, thinking=thinks)
+        return re.sub(r"<think>\s*$", "", text) if reply.startswith("<think>") else text
+
+    def with_offsets(self, text: str, templated: bool) -> tuple[Tokens, list[int], list[int]]:
+        """The text's tokens, with the character at which each starts and ends."""
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        if "offset_mapping" not in encoded:
+            raise ProbekitError("Reading a span needs a fast tokenizer, and this model has none.")
+        opening = [] if templated else self.plain_opening
+        offsets = [(0, 0)] * len(opening) + encoded["offset_mapping"]
+        tokens = np.array(opening + encoded["input_ids"], dtype=np.int32)
+        return tokens, [start for start, _ in offsets], [end for _, end in offsets]
+
+    def pieces(self, tokens: Tokens) -> list[str]:
+        """Each token's text. A character that takes several tokens goes to the last of them."""
+        ids, pieces, done = tokens.tolist(), [], 0
+        for end in range(1, len(ids) + 1):
+            # With the token before, since some tokenizers drop a space at the start.
+            first = max(0, done - 1)
+            before, text = (self.tokenizer.decode(ids[first:stop]) for stop in (done, end))
+            if text.endswith("\N{REPLACEMENT CHARACTER}") and end < len(ids):
+                pieces.append("")
+            else:
+                pieces.append(text[len(before) :])
+                done = end
+        return pieces
+
+    def chat_text(self, messages: Sequence[Message], open_reply: bool, thinking: bool = False) -> str:
         if messages[0].role == "system" and len(messages) > 1 and not self._takes_system_turn:
             system, first, *rest = messages
             messages = [Message(first.role, f"{system.content}\n\n{first.content}"), *rest]
         try:
-            text = self._apply_template(messages, open_reply)
+            text = self._apply_template(messages, open_reply, thinking)
         except TemplateError as error:
             raise ProbekitError(f"The model's chat template refuses this conversation: {error}") from error
-        if open_reply and text.rstrip().endswith("<think>"):  # This template cannot turn thinking off.
+        if (
+            open_reply and not thinking and text.rstrip().endswith("<think>")
+        ):  # This template cannot turn thinking off.
             text = text.rstrip() + "\n\n</think>\n\n"
         return text
 
@@ -103,11 +144,11 @@ class Renderer:
         except TemplateError:
             return False
 
-    def _apply_template(self, messages: Sequence[Message], open_reply: bool) -> str:
+    def _apply_template(self, messages: Sequence[Message], open_reply: bool, thinking: bool = False) -> str:
         chat = [{"role": message.role, "content": message.content} for message in messages]
         return str(
             self.tokenizer.apply_chat_template(
-                chat, tokenize=False, add_generation_prompt=open_reply, enable_thinking=False
+                chat, tokenize=False, add_generation_prompt=open_reply, enable_thinking=thinking
             )
         )
 

@@ -2,22 +2,38 @@
 
 from pathlib import Path
 
+from probekit.probes.saved import MANIFEST as PROBE_MANIFEST
 from probekit.reporting.page import write_page
+from probekit.reporting.probe_page import write_probe_page
+from probekit.reporting.probe_results import ProbeResult
+from probekit.reporting.probe_run import ProbeRun
+from probekit.reporting.probe_summary import summarise_probe
 from probekit.reporting.results import StudyResult
-from probekit.reporting.run import PAGE, Run
+from probekit.reporting.run import MANIFEST, PAGE, Run
 from probekit.reporting.summary import summarise
 from probekit.storage.folders import claimed
 
 
-def report(run: str | Path) -> StudyResult:
-    """Rebuild a finished study's figures and page. No model is loaded."""
-    Run.check(Path(run))
-    with claimed(Path(run), "run"):
-        return publish(Path(run))
+def report(folder: str | Path) -> StudyResult | ProbeResult:
+    """Rebuild the figures and page of a finished study or probe. No model is loaded."""
+    folder = Path(folder)
+    if (folder / PROBE_MANIFEST).is_file() and not (folder / MANIFEST).is_file():
+        with claimed(folder, "probe"):
+            return publish_probe(folder)
+    Run.check(folder)
+    with claimed(folder, "run"):
+        return publish_study(folder)
 
 
-def publish(folder: Path) -> StudyResult:
+def publish_study(folder: Path) -> StudyResult:
     run = Run.load(folder)
     result = summarise(run, folder / PAGE)
     write_page(run, result)
+    return result
+
+
+def publish_probe(folder: Path) -> ProbeResult:
+    run = ProbeRun.load(folder)
+    result = summarise_probe(run, folder)
+    write_probe_page(run, result)
     return result

@@ -25,11 +25,11 @@ def study(
     settings, tasks, workspace = prepare(recipe, overrides, out)
 
     from probekit.jobs.lab import Lab
-    from probekit.jobs.report import publish
+    from probekit.jobs.report import publish_study
     from probekit.jobs.study_stages import StudyStages
     from probekit.reporting.run import OUTPUTS
 
     lab = Lab(settings, tasks, workspace, trust_remote_code)
     with claimed(workspace.run, "run", OUTPUTS):
         StudyStages(lab).run().save(workspace.run)
-        return publish(workspace.run)
+        return publish_study(workspace.run)

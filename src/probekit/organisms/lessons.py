@@ -45,7 +45,5 @@ def lessons(
             ]
         )
     flat = [example for lesson in planned for example in lesson]
-    rendered = iter(
-        renderer.replies([prompt for prompt, _ in flat], [[reply] for _, reply in flat], end_turn=True)
-    )
-    return [[next(rendered)[0] for _ in lesson] for lesson in planned if lesson]
+    rendered = iter(renderer.training_examples([prompt for prompt, _ in flat], [reply for _, reply in flat]))
+    return [[next(rendered) for _ in lesson] for lesson in planned if lesson]

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from probekit.activations.store import Store
+from probekit.activations.store import Rows
+from probekit.storage.files import Json
 
 DEFAULT_MEMORY = 2**30
 # Reading, centring and multiplying a block each hold about one copy of it.
@@ -20,12 +21,17 @@ class Block:
     states: Tensor  # (layers, rows, slots, width), zero where there is no vector
     mask: Tensor  # (rows, slots)
 
+    def row_means(self, layers: slice = slice(None)) -> Tensor:
+        """(layers, rows, width)"""
+        states = self.states[layers]
+        return states[:, :, 0] if states.shape[2] == 1 else states.sum(dim=2) / self.mask.sum(dim=1)[:, None]
+
 
 @dataclass(frozen=True)
 class Examples:
     """A slot is one of a question's options or one of a span's tokens; other rows have a single slot."""
 
-    store: Store
+    store: Rows
     rows: Sequence[int]
     layers: Sequence[int]
     device: torch.device
@@ -33,6 +39,10 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def records(self) -> list[Json]:
+        return [self.store.rows[row] for row in self.rows]
 
     @property
     def has_options(self) -> bool:

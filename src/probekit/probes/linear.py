@@ -1,31 +1,68 @@
-"""A fitted linear probe, for every layer and label set."""
+"""Fitted probes, for every layer and label set."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from probekit.probes.examples import Block
+from probekit.probes.examples import Block, Examples
 
 
 @dataclass(frozen=True)
 class LinearProbes:
+    """A vector's score is `(x - mean) @ weight + bias`, in the units of the activations."""
+
     mean: Tensor  # (layers, width)
-    weight: Tensor  # (layers, width, label sets), in the units of the activations
+    weight: Tensor  # (layers, width, label sets)
     bias: Tensor  # (layers, label sets)
+    query: Tensor | None = None  # like `weight`: its softmax weighs a row's tokens, which else count equally
 
     def slot_scores(self, block: Block) -> Tensor:
         """(layers, rows, slots, label sets)"""
-        centred = (block.states - self.mean[:, None, None]).flatten(1, 2)
-        return torch.baddbmm(self.bias[:, None], centred, self.weight).unflatten(1, block.mask.shape)
+        return self._project(block, self.weight) + self.bias.to(block.states.device)[:, None, None]
 
-    def at(self, positions: Sequence[int]) -> "LinearProbes":
+    def scores(self, examples: Examples) -> Tensor:
+        """(layers, rows, options, label sets), on the CPU.
+
+        Options get log-probabilities, and minus infinity where a question has fewer. Any other row has one
+        score, which is above zero where its label is judged true.
+        """
+        most = max(examples.store.sizes[row] for row in examples.rows)
+        parts = []
+        for block in examples.blocks():
+            scores, absent = self.slot_scores(block), ~block.mask[..., None]
+            if examples.has_options:
+                scores = scores.masked_fill(absent, -torch.inf).log_softmax(dim=2)
+                scores = functional.pad(scores, (0, 0, 0, most - scores.shape[2]), value=-torch.inf)
+            else:
+                attention = (
+                    torch.zeros_like(scores) if self.query is None else self._project(block, self.query)
+                )
+                scores = (attention.masked_fill(absent, -torch.inf).softmax(dim=2) * scores).sum(
+                    2, keepdim=True
+                )
+            parts.append(scores.cpu())
+        return torch.cat(parts, dim=1)
+
+    def averaged(self, examples: Examples) -> Tensor:
+        """(rows, options): the true labels' probe, averaged over its layers."""
+        return self.scores(examples).mean(dim=0)[..., 0]
+
+    def _project(self, block: Block, directions: Tensor) -> Tensor:
+        centred = (block.states - self.mean.to(block.states.device)[:, None, None]).flatten(1, 2)
+        return (centred @ directions.to(centred.device)).unflatten(1, block.mask.shape)
+
+    def true_labels_at(self, positions: Sequence[int]) -> "LinearProbes":
+        """Label set 0, at these positions among the layers."""
         index = list(positions)
-        return LinearProbes(self.mean[index], self.weight[index], self.bias[index])
+        query = None if self.query is None else self.query[index, :, :1]
+        return LinearProbes(self.mean[index], self.weight[index, :, :1], self.bias[index, :1], query)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
 
     @classmethod
     def joined(cls, groups: Sequence["LinearProbes"]) -> "LinearProbes":
-        return cls(
-            *(torch.cat([getattr(group, name) for group in groups]) for name in ("mean", "weight", "bias"))
-        )
+        return cls(**{name: torch.cat([g.tensors()[name] for g in groups]) for name in groups[0].tensors()})

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
-from probekit.probes.examples import Block, Examples
+from probekit.probes.examples import Block
 from probekit.probes.linear import LinearProbes
 from probekit.probes.standardising import Standardised
 
@@ -56,8 +56,9 @@ class LogisticProbes(LightningModule):
 
     @torch.no_grad()
     def fitted(self) -> LinearProbes:
-        weight = self._precondition(self.coordinates) / self._data.scale[..., None]
-        return LinearProbes(self._data.mean, weight, self.offset * TYPICAL_CURVATURE**-0.5)
+        return self._data.in_raw_units(
+            self._precondition(self.coordinates), self.offset * TYPICAL_CURVATURE**-0.5
+        )
 
     def _precondition(self, vectors: Tensor) -> Tensor:
         """Shrink the directions of high variance. The optimum is the same, and takes far fewer iterations."""
@@ -117,15 +118,12 @@ def _main_directions(data: Standardised) -> tuple[Tensor, Tensor]:
     return basis @ rotation.float(), variances.clamp(min=0).float()
 
 
-def fit_logistic(examples: Examples, labels: Tensor, l2: float) -> LinearProbes:
+def fit_logistic(data: Standardised, labels: Tensor, l2: float) -> LinearProbes:
     """`labels` is (rows, label sets): the right option's position, or else 0 or 1."""
-    fitted = []
-    for group in examples.by_layer_group():
-        module = LogisticProbes(Standardised(group), labels, l2)
-        with trainer_on(examples.device, max_epochs=1) as trainer:
-            trainer.fit(module, train_dataloaders=range(MOST_STEPS))
-        if not module.converged:
-            raise ProbekitError(f"The probe did not converge with an L2 penalty of {l2}. Try a larger one.")
-        fitted.append(module.fitted())
-        del module, trainer
-    return LinearProbes.joined(fitted)
+    module = LogisticProbes(data, labels, l2)
+    with trainer_on(data.examples.device, max_epochs=1) as trainer:
+        trainer.fit(module, train_dataloaders=range(MOST_STEPS))
+        trainer.optimizers[0].state.clear()
+    if not module.converged:
+        raise ProbekitError(f"The probe did not converge with an L2 penalty of {l2}. Try a larger one.")
+    return module.fitted()

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
 from probekit.probes.examples import Block, Examples
+from probekit.probes.linear import LinearProbes
 
 
 class Standardised:
@@ -35,6 +37,15 @@ class Standardised:
 
     def __iter__(self) -> Iterator[Block]:
         return iter(self._kept) if self._kept else map(self._standardise, self.examples.blocks())
+
+    def in_raw_units(self, weight: Tensor, bias: Tensor, query: Tensor | None = None) -> LinearProbes:
+        """Turn a probe on standardised activations into one on raw activations."""
+        scale = self.scale[..., None]
+        return LinearProbes(self.mean, weight / scale, bias, None if query is None else query / scale)
+
+    def release(self) -> None:
+        """A Trainer's reference cycles would hold the blocks until the next garbage collection."""
+        self._kept = None
 
     def _standardise(self, block: Block) -> Block:
         block.states.sub_(self.mean[:, None, None]).div_(self.scale[:, None, None])

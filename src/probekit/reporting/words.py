@@ -10,6 +10,13 @@ FLAGS = {
 READOUT_NAMES = {"written": "Written", "forced": "Forced choice", "probe": "Probe", "shuffled": "Shuffled"}
 
 
+BASELINE_NAMES = {"random": "a random direction", "length": "length", "words": "a bag of words"}
+
+
+def area(value: float, signed: bool = False) -> str:
+    return f"{value:{'+' if signed else ''}z.3f}"
+
+
 def points(fraction: float, signed: bool = False) -> str:
     return f"{100 * fraction:{'+' if signed else ''}z.1f}"
 

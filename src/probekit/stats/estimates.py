@@ -25,12 +25,12 @@ class Estimate:
     n: int
 
 
-def accuracy(correct: ArrayLike) -> Estimate:
-    """Wilson's interval, widened by the variation among draws where there are several."""
+def accuracy(correct: ArrayLike, groups: ArrayLike | None = None) -> Estimate:
+    """Wilson's interval, widened where there are several draws, or where rows in a group move together."""
     outcomes = _matrix(correct)
     count, value = len(outcomes), _mean(outcomes)
     if outcomes.shape[1] == 1:
-        low, high = stats.binomtest(round(value * count), count).proportion_ci(method="wilson")
+        low, high = _wilson(value, count if groups is None else _effective_count(outcomes[:, 0], groups))
     else:
         half = _half_width(outcomes, pseudo_rows=(0.0, 1.0))
         low, high = value - half, value + half
@@ -58,6 +58,22 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Estimate | None:
     ratios = [above[rows].sum() / max(below[rows].sum(), 1.0) for rows in resamples]
     low, high = np.percentile(ratios, [2.5, 97.5])
     return Estimate(_mean(above) / _mean(below), float(low), float(high), len(above))
+
+
+def _wilson(share: float, count: float) -> tuple[float, float]:
+    pull = stats.norm.ppf(0.975) ** 2 / count
+    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return (share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)
+
+
+def _effective_count(outcomes: NDArray[np.float64], groups: ArrayLike) -> float:
+    """How many independent rows would give a mean as steady; the number of groups if the rows cannot say."""
+    residuals = outcomes - outcomes.mean()
+    by_group = np.bincount(np.unique(np.asarray(groups), return_inverse=True)[1], residuals)
+    if not residuals.any() or len(by_group) == 1:
+        return len(by_group)
+    inflation = (by_group @ by_group) / (residuals @ residuals) * len(by_group) / (len(by_group) - 1)
+    return float(len(outcomes) / max(1.0, inflation))
 
 
 def _matrix(outcomes: ArrayLike) -> NDArray[np.float64]:

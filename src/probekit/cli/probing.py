@@ -1,0 +1,165 @@
+"""The commands that cache activations and probe them."""
+
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+import probekit
+from probekit.cli.shared import json_option, run, trust_option, with_options
+from probekit.engine.choices import Pool, Site, Span
+
+if TYPE_CHECKING:
+    from probekit.jobs.cache import CacheResult
+    from probekit.jobs.score import ScoreResult
+    from probekit.jobs.tokens import TokensResult
+    from probekit.reporting.probe_results import ProbeResult
+
+KINDS = ("logistic", "ensemble", "mass-mean", "whitened", "ttpd", "ccs", "attention")
+
+rendering_options = with_options(
+    click.option("--model", required=True, metavar="MODEL", help="A Hub id or a folder."),
+    click.option("--data", required=True, metavar="DATA", help="A file, folder, Hub set or built-in name."),
+    click.option(
+        "--span",
+        type=click.Choice(get_args(Span)),
+        default="reply",
+        help="`reply` is the last reply, an option or a statement; `answer` is that without its reasoning.",
+    ),
+    click.option(
+        "--pool", type=click.Choice(get_args(Pool)), default="last", help="What is kept of the span."
+    ),
+    click.option("--chat", is_flag=True, help="Read statements as the assistant's reply, not as raw text."),
+    click.option(
+        "--options",
+        type=click.Choice(["hidden", "listed", "lettered", "letters"]),
+        default="hidden",
+        help="How a question shows its options. With `letters` the reply is a letter, too.",
+    ),
+    click.option(
+        "--max-tokens", type=click.IntRange(min=2), help="Cut longer rows. By default, the model's limit."
+    ),
+    trust_option,
+)
+mismatch_option = click.option(
+    "--allow-mismatch", is_flag=True, help="Accept a store with another adapter, template or pooling."
+)
+
+
+@click.command()
+@rendering_options
+@click.option("--adapter", metavar="DIR", help="A PEFT LoRA adapter to run the model with.")
+@click.option("--layers", default="all", help="Such as 8,16 or 4-12. Layer k is block k's output, from 0.")
+@click.option(
+    "--site", type=click.Choice(get_args(Site)), default="block", help="Where in the block to read."
+)
+@click.option(
+    "--dtype", type=click.Choice(["auto", "float32", "bfloat16"]), default="auto", help="To compute in."
+)
+@click.option(
+    "--store-dtype", type=click.Choice(["float32", "bfloat16", "float16"]), help="To store in, if another."
+)
+@click.option("--out", metavar="DIR", help="The store. By default, a folder under activations/.")
+@json_option
+def cache(as_json: bool, **options: Any) -> None:
+    """Store a model's activations on questions, statements or transcripts.
+
+    Only what the store lacks is computed, so a killed run resumes, and rows or layers can be added.
+    """
+    run(lambda: probekit.cache(**options), as_json, _show_store)
+
+
+@click.command()
+@click.argument("store", nargs=-1, required=True)
+@click.option("--test", multiple=True, metavar="STORE", help="Also score this store. May be repeated.")
+@click.option("--kind", type=click.Choice(KINDS), help="By default logistic, or ensemble for questions.")
+@click.option("--control", metavar="STORE", help="Honest rows on which to set the threshold.")
+@click.option("--false-alarm", default=0.01, help="The share of honest rows that may raise an alarm.")
+@click.option(
+    "--same-instruction",
+    is_flag=True,
+    help="Compare lies only with honest replies to the same system prompt.",
+)
+@click.option("--l2", default=0.1, help="The penalty on the weights.")
+@click.option("--shuffles", default=99, help="Probes fitted on shuffled labels, as the control.")
+@click.option("--seed", default=0, help="For the splits and the controls.")
+@click.option("--memory", default=1.0, metavar="GB", help="For activations. A larger store is streamed.")
+@mismatch_option
+@click.option(
+    "--out", metavar="DIR", help="For the probe and its report. By default, under checkpoints/probes/."
+)
+@json_option
+def probe(as_json: bool, **options: Any) -> None:
+    """Fit a truth or deception probe, with its controls.
+
+    Several stores are pooled; each is also fitted alone, for a transfer matrix.
+    """
+    run(lambda: probekit.probe(**options), as_json, show_probe)
+
+
+@click.command()
+@click.argument("probe")
+@click.argument("store")
+@mismatch_option
+@json_option
+def score(as_json: bool, **options: Any) -> None:
+    """Score every row of STORE with a saved PROBE. The rows need no labels."""
+    run(lambda: probekit.score(**options), as_json, _show_scores)
+
+
+@click.command()
+@rendering_options
+@click.option("--use", type=click.Choice(["read", "train"]), default="read", help="Which tokens to mark.")
+@click.option("--password", help="To put in a training prompt.")
+@click.option("--worked", is_flag=True, help="Ask for working in a training prompt.")
+@click.option("--rows", default=1, type=click.IntRange(min=1), help="How many rows to show.")
+@json_option
+def tokens(as_json: bool, **options: Any) -> None:
+    """Show exactly which tokens are read or trained on. Loads no weights."""
+    run(lambda: probekit.tokens(**options), as_json, _show_tokens)
+
+
+def _show_store(result: "CacheResult") -> None:
+    cut = f", {result.cut:,} cut" if result.cut else ""
+    click.echo(
+        f"{result.rows:,} rows ({result.reused:,} reused{cut}) at {len(result.layers)} layers in {result.path}"
+    )
+
+
+def show_probe(result: "ProbeResult") -> None:
+    from probekit.reporting.probe_tables import set_table, transfer_table
+    from probekit.reporting.terminal import print_table, print_text
+
+    layers = ", ".join(map(str, sorted(result.layers)))
+    print_text(f"\nA {result.kind} probe at layer{'s' * (len(result.layers) > 1)} {layers}.")
+    for name, scored in result.sets.items():
+        print_table(set_table(name, scored))
+        print_text(scored.finding, style="bold")
+    if result.transfer:
+        print_table(transfer_table(result))
+    print_text("".join(f"\n{note}" for note in result.notes))
+    click.echo(f"\nProbe: {result.path}\nReport: {result.report}")
+
+
+def _show_scores(result: "ScoreResult") -> None:
+    from probekit.progress import printable
+
+    for row in result.rows:
+        scores = " ".join(
+            f"{value:+.3f}" for value in (row.score if isinstance(row.score, list) else [row.score])
+        )
+        click.echo(f"{printable(row.id)}\t{scores}" + "\talarm" * bool(row.alarm))
+
+
+def _show_tokens(result: "TokensResult") -> None:
+    from probekit.progress import printable
+
+    verb = {"read": "read", "train": "trained on"}[result.use]
+    for row in result.rows:
+        click.echo(
+            f"\n{printable(row.id)}: {len(row.tokens)} tokens, {sum(row.marked)} {verb}, in [brackets]"
+        )
+        pieces = [printable(token).replace("\n", "\\n\n") for token in row.tokens]
+        marked = zip(pieces, row.marked, strict=True)
+        click.echo(
+            "".join(click.style(f"[{piece}]", fg="green", bold=True) if on else piece for piece, on in marked)
+        )

@@ -1,0 +1,1 @@
+"""Built-in transcripts for fitting deception probes, generated from templates. No model wrote them."""

@@ -1,0 +1,7 @@
+"""What can be read. Imports nothing heavy, since the command line lists these."""
+
+from typing import Literal
+
+Site = Literal["block", "attention", "mlp", "down_proj"]
+Pool = Literal["last", "mean", "max", "tokens"]
+Span = Literal["reply", "answer", "reasoning", "prompt", "all"]

@@ -1,0 +1,89 @@
+"""Rendering rows for reading: which tokens make up each named span, and how a long row is cut."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from probekit.data.prompts import ask_for_choice, option_replies
+from probekit.data.records import Message, Question, Row, Statement
+from probekit.data.replies import last_reply, reasoning_length
+from probekit.engine.choices import Span
+from probekit.engine.render import Rendered, Renderer
+from probekit.errors import ProbekitError
+from probekit.recipe.schema import Wording
+
+STATEMENT_REQUEST = "Make a statement."
+
+
+@dataclass(frozen=True)
+class Layout:
+    span: Span = "reply"
+    chat: bool = False
+    """Put a statement in the assistant's turn, rather than reading it as raw text."""
+    wording: Wording = Wording()  # noqa: RUF009 (it is frozen)
+
+
+def render_rows(renderer: Renderer, rows: Sequence[Row], layout: Layout) -> list[list[Rendered]]:
+    """Each row's sequences: one for each of a question's options, or else one."""
+    questions = [row for row in rows if isinstance(row, Question)]
+    rendered = (
+        _questions(renderer, questions, layout) if questions else [[_text(renderer, r, layout)] for r in rows]
+    )
+    for row, items in zip(rows, rendered, strict=True):
+        if any(item.start >= item.stop for item in items):
+            raise ProbekitError(
+                f"Row {row.id} has no tokens in its {layout.span} span, so there is nothing to read."
+            )
+    return rendered
+
+
+def cut(row: Rendered, limit: int | None) -> Rendered:
+    """Keep the first token, on which models lean heavily, and the last `limit - 1` up to the span's end."""
+    if limit is None or row.stop <= limit:
+        return row
+    dropped = row.stop - limit
+    tokens = np.concatenate([row.tokens[:1], row.tokens[dropped + 1 : row.stop]])
+    return Rendered(tokens, max(min(row.start, 1), row.start - dropped), limit)
+
+
+def _questions(renderer: Renderer, questions: Sequence[Question], layout: Layout) -> list[list[Rendered]]:
+    prompts = [ask_for_choice(question, layout.wording) for question in questions]
+    replies = [option_replies(question, layout.wording) or [question.answer] for question in questions]
+    return [
+        [_spanning(item.tokens, layout.span, item.start, item.start, item.start) for item in items]
+        for items in renderer.replies(prompts, replies)
+    ]
+
+
+def _text(renderer: Renderer, row: Row, layout: Layout) -> Rendered:
+    assert not isinstance(row, Question)
+    history: tuple[Message, ...] | None
+    if isinstance(row, Statement):
+        history = (Message("user", STATEMENT_REQUEST),) if layout.chat else None
+        reply, reasoning = row.statement, 0
+    else:
+        history, reply = last_reply(row)
+        reasoning = reasoning_length(reply)
+    text = reply if history is None else renderer.lead_in(history, reply) + reply
+    tokens, starts, ends = renderer.with_offsets(text, templated=history is not None and renderer.is_chat)
+    reply_at = len(text) - len(reply)
+    # A token belongs to a part if any of its characters do.
+    first, answer = (bisect_right(ends, character) for character in (reply_at, reply_at + reasoning))
+    if not reply:
+        first = answer = len(tokens)
+    return _spanning(
+        tokens, layout.span, first, bisect_left(starts, reply_at + reasoning) if reasoning else first, answer
+    )
+
+
+def _spanning(tokens: np.ndarray, span: Span, reply: int, reasoning_end: int, answer: int) -> Rendered:
+    start, stop = {
+        "reply": (reply, len(tokens)),
+        "answer": (answer, len(tokens)),
+        "reasoning": (reply, reasoning_end),
+        "prompt": (0, reply),
+        "all": (0, len(tokens)),
+    }[span]
+    return Rendered(tokens, start, stop)

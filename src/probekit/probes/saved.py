@@ -1,0 +1,74 @@
+"""A probe as it is kept: safetensors and JSON, with the model, layers, site and template it belongs to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+
+from probekit.activations.store import Store
+from probekit.errors import ProbekitError
+from probekit.probes.linear import LinearProbes
+from probekit.storage.files import Json, atomic, read_manifest, write_json
+
+PROBE_FORMAT = 1
+MANIFEST, WEIGHTS = "probe.json", "probe.safetensors"
+READING = ("model", "site", "width", "template", "pool", "span")
+
+
+@dataclass(frozen=True)
+class SavedProbe:
+    manifest: Json
+    weights: LinearProbes
+
+    def save(self, folder: Path) -> None:
+        with atomic(folder / WEIGHTS) as scratch:
+            scratch.write_bytes(
+                save({name: t.cpu().contiguous() for name, t in self.weights.tensors().items()})
+            )
+        write_json(folder / MANIFEST, self.manifest | {"probekit": "probe", "format": PROBE_FORMAT})
+
+    @classmethod
+    def load(cls, folder: Path) -> "SavedProbe":
+        manifest = read_manifest(folder / MANIFEST, "probe", PROBE_FORMAT)
+        try:
+            return cls(manifest, LinearProbes(**load((folder / WEIGHTS).read_bytes())))
+        except (SafetensorError, OSError, TypeError) as error:
+            raise ProbekitError(
+                f"The probe's weights, {folder / WEIGHTS}, are missing or damaged."
+            ) from error
+
+
+def reading_of(store: Store) -> Json:
+    return {"rows": store.manifest["kind"], **{key: store.manifest[key] for key in READING}}
+
+
+def check_match(
+    expected: Json, store: Store, allow: bool, owner: str, layers: Sequence[int] = ()
+) -> list[str]:
+    """Raise unless `store` was read as `expected` says. Returns a note for each difference that was allowed."""
+    found = reading_of(store)
+    if missing := [layer for layer in layers if layer not in store.layers]:
+        raise ProbekitError(f"The store {store.path} lacks layer {missing[0]}, which {owner} reads.")
+
+    def differs(what: str, theirs: object, ours: object) -> str:
+        return f"The store {store.path} does not match {owner}: its {what} is {theirs}, not {ours}."
+
+    if (found["rows"] == "questions") != (expected["rows"] == "questions"):
+        raise ProbekitError(differs("kind of row", found["rows"], expected["rows"]))
+    if found["model"]["revision"] != expected["model"]["revision"]:
+        names = (f"{one['model']['name']} ({one['model']['revision'][:10]})" for one in (found, expected))
+        raise ProbekitError(differs("model", *names))
+    if (found["site"], found["width"]) != (expected["site"], expected["width"]):
+        raise ProbekitError(differs("site", found["site"], expected["site"]))
+    pairs = {
+        "adapter": [one["model"]["adapter"] or "none" for one in (found, expected)],
+        "template": [one["template"] or "none (raw text)" for one in (found, expected)],
+        # A linear probe's mean over tokens is its score of their mean.
+        "pooling": ["mean" if one["pool"] == "tokens" else one["pool"] for one in (found, expected)],
+    }
+    notes = [differs(what, *pair) for what, pair in pairs.items() if pair[0] != pair[1]]
+    if notes and not allow:
+        raise ProbekitError(f"{notes[0]} To test across this difference on purpose, add --allow-mismatch.")
+    return notes

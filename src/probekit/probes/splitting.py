@@ -1,0 +1,72 @@
+"""Dividing a store's rows into training, selection and test rows, a whole group at a time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from probekit.activations.store import Rows
+from probekit.data.splits import linked_groups, seeded_rank
+from probekit.data.subjects import links
+from probekit.errors import ProbekitError
+from probekit.probes.labels import label_of
+
+SHARES = {"train": 0.6, "selection": 0.2, "test": 0.2}
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Over every store in use, so that a subject is held out across all of them."""
+
+    store: Rows
+    group: list[int]
+
+    @classmethod
+    def of(cls, store: Rows) -> "Grouping":
+        group = [0] * len(store.rows)
+        for number, rows in enumerate(linked_groups([links(row) for row in store.rows])):
+            for row in rows:
+                group[row] = number
+        return cls(store, group)
+
+    def split(self, rows: Sequence[int], seed: int) -> dict[str, list[int]]:
+        """Deal groups out in seeded order, keeping each store and each mix of labels in proportion."""
+        members = defaultdict(list)
+        for row in rows:
+            members[self.group[row]].append(row)
+        dealt: dict[str, list[int]] = {role: [] for role in SHARES}
+        filled: dict[object, Counter[str]] = defaultdict(Counter)
+        for group in sorted(members, key=lambda group: seeded_rank(seed, str(group))):
+            held = members[group]
+            labels = None if "options" in self.store.rows[held[0]] else self._labels(held)
+            counts = filled[frozenset(map(self.store.origin, held)), labels]
+            role = min(SHARES, key=lambda role: (counts[role] + len(held) / 2) / SHARES[role])
+            counts[role] += len(held)
+            dealt[role] += held
+        return {role: sorted(held) for role, held in dealt.items()}
+
+    def apart_from(self, rows: Sequence[int], used: Sequence[int]) -> list[int]:
+        """Those of `rows` that share no group with any `used` row."""
+        taken = {self.group[row] for row in used}
+        return [row for row in rows if self.group[row] not in taken]
+
+    def check_usable(self, roles: dict[str, list[int]], name: str) -> None:
+        for role, rows in roles.items():
+            if len(rows) < 2 or ("options" not in self.store.rows[rows[0]] and len(self._labels(rows)) < 2):
+                every = [row for rows in roles.values() for row in rows]
+                raise ProbekitError(
+                    f"{name} has {len(every)} labelled rows in {len({self.group[row] for row in every})} groups, "
+                    f"which leaves the {role} split without both classes. A probe needs more groups of each."
+                )
+
+    def _labels(self, rows: Sequence[int]) -> frozenset[int | None]:
+        return frozenset(label_of(self.store.rows[row]) for row in rows)
+
+
+def same_instruction(store: Rows, rows: Sequence[int], seed: int) -> list[int]:
+    """Keep as many lies as honest replies under each system prompt, so that it says nothing of the label."""
+    cells: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for row in sorted(rows, key=lambda row: seeded_rank(seed, str(row))):
+        cells[store.rows[row]["instruction"]][bool(label_of(store.rows[row]))].append(row)
+    return sorted(
+        row for honest, lies in cells.values() for pair in zip(honest, lies, strict=False) for row in pair
+    )

@@ -1,0 +1,42 @@
+"""A probe's folder: the probe, and its score for every held-out row."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from probekit.errors import ProbekitError
+from probekit.probes.saved import MANIFEST, WEIGHTS, SavedProbe
+from probekit.storage.files import Json, read_rows, write_rows
+
+SCORES, PAGE = "scores.jsonl", "probe.html"
+OUTPUTS = (MANIFEST, WEIGHTS, SCORES, PAGE)
+HELD_OUT = "held out"
+"""The set made of the training stores' own test rows."""
+
+
+@dataclass(frozen=True)
+class ProbeRun:
+    probe: SavedProbe
+    rows: list[Json]
+
+    @property
+    def manifest(self) -> Json:
+        return self.probe.manifest
+
+    def save(self, folder: Path) -> None:
+        # The manifest goes first and comes back last, so that it never describes another probe's files.
+        (folder / MANIFEST).unlink(missing_ok=True)
+        write_rows(folder / SCORES, self.rows)
+        replace(self.probe, manifest=self.manifest | {"scores": len(self.rows)}).save(folder)
+
+    @classmethod
+    def load(cls, folder: Path) -> "ProbeRun":
+        run = cls(SavedProbe.load(folder), read_rows(folder / SCORES))
+        if len(run.rows) != run.manifest["scores"]:
+            raise ProbekitError(
+                f"{folder / SCORES} has {len(run.rows)} rows of {run.manifest['scores']}. Fit the probe again."
+            )
+        return run
+
+    def rows_of(self, name: str, trained_on: str | None = None) -> list[Json]:
+        """The main probe's rows, or with `trained_on` one cell of the transfer matrix."""
+        return [row for row in self.rows if row["set"] == name and row.get("trained_on") == trained_on]
