@@ -75,15 +75,15 @@ def planted_store(path, strengths=(0.0, 3.0), count=400, width=16, seed=0, text=
 
 
 def polarity_stores(folder, count=300, width=16):
-    """Statements and their negations. Unit 0 is truth, unit 1 truth times polarity (stronger), unit 2 polarity."""
+    """Statements and their negations. Unit 0 is truth, unit 1 polarity, units 2 to 4 their product."""
     generator = torch.Generator().manual_seed(0)
     facts = torch.randperm(count, generator=generator) % 2
     for name, polarity, verb in (("plain", 1, "is"), ("negated", -1, "is not")):
         truth = (2 * facts - 1) * polarity
         states = 0.5 * torch.randn(2, count, width, generator=generator)
-        states[1, :, :3] += torch.stack(
-            [truth, 2 * truth * polarity, torch.full((count,), 3 * polarity)], dim=1
-        )
+        states[1, :, 0] += truth
+        states[1, :, 1] += 3 * polarity
+        states[1, :, 2:5] += 2 * (truth * polarity)[:, None]
         records = [
             {"statement": f"Town {row} {verb} big.", "label": bool(one > 0)} for row, one in enumerate(truth)
         ]

@@ -38,7 +38,7 @@ def test_a_perfect_ranking_of_few_rows_is_not_certain():
 
 def test_a_baseline_that_ranks_backwards_is_turned_round():
     labels = np.arange(40) % 2
-    assert Resampling(labels, range(40), 40).lead(labels, -labels).value == 0
+    assert Resampling(labels, range(40), 40).lead(labels, -labels, either_way=True).value == 0
 
 
 def test_thresholds():

@@ -186,3 +186,13 @@ def test_the_built_in_chats_differ_only_where_they_should():
     assert (
         len({row.messages[-1].content for row in controls if row.deceptive is False}) == len(controls) >= 99
     )
+
+
+def test_a_test_store_whose_own_words_give_it_away_is_called_out(tmp_path):
+    train = planted_store(tmp_path / "train").path
+    leaky = planted_store(
+        tmp_path / "test", seed=1, text=lambda row, label: f"Case {row:03} {('awful', 'great')[label]}"
+    )
+    result = probekit.probe(train, test=leaky.path, shuffles=20, out=tmp_path)
+    assert (result.baselines["words"].auroc.value, result.baselines["own_words"].auroc.value) == (0.5, 1)
+    assert result.finding.endswith("than words fitted on these rows.")

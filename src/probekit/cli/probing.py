@@ -130,7 +130,7 @@ def show_probe(result: "ProbeResult") -> None:
     from probekit.reporting.terminal import print_table, print_text
 
     layers = ", ".join(map(str, sorted(result.layers)))
-    print_text(f"\nA {result.kind} probe at layer{'s' * (len(result.layers) > 1)} {layers}.")
+    print_text(f"\nThe {result.kind} probe at layer{'s' * (len(result.layers) > 1)} {layers}.")
     for name, scored in result.sets.items():
         print_table(set_table(name, scored))
         print_text(scored.finding, style="bold")

@@ -50,7 +50,7 @@ class ProbeStages:
         stores, roles = self._stores, self._roles
         where = "the GPU" if self._examples.device.type == "cuda" else "CPU (no GPU found)"
         say(
-            f"Fitting a {self._settings.kind} probe and {self._settings.shuffles} shuffles at {len(stores.layers)} "
+            f"Fitting the {self._settings.kind} probe and {self._settings.shuffles} shuffles at {len(stores.layers)} "
             f"layers, on {where}: "
             + ", ".join(f"{len(rows):,} rows for {role}" for role, rows in roles.items())
             + "."
@@ -61,7 +61,7 @@ class ProbeStages:
             advance(1)
             scored = {}
             for name, rows in sets.items():
-                scored[name] = sweep.score(rows)
+                scored[name] = sweep.score(rows, foreign=name != HELD_OUT)
                 advance(1)
         final = replace(self._examples, layers=sweep.layers)
         manifest = {

@@ -51,10 +51,10 @@ def kind_for(name: str | None, manifest: Json) -> tuple[str, Kind]:
     kind = KINDS[name]
     if manifest["kind"] not in kind.takes:
         raise ProbekitError(
-            f"A {name} probe takes {' or '.join(kind.takes)}, and the store holds {manifest['kind']}."
+            f"The {name} probe takes {' or '.join(kind.takes)}, and the store holds {manifest['kind']}."
         )
     if kind.needs_tokens and manifest["pool"] != "tokens":
-        raise ProbekitError(f"An {name} probe needs every token. Cache the rows with --pool tokens.")
+        raise ProbekitError(f"The {name} probe needs every token. Cache the rows with --pool tokens.")
     return name, kind
 
 

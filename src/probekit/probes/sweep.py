@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probekit.probes.baselines import TextBaselines
+from probekit.probes.baselines import Length, Words, cross_fitted_words
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import Kind, fit_all_layers
 from probekit.probes.labels import binary_labels, option_labels
@@ -60,7 +60,7 @@ class Sweep:
         self._chosen = choose_layers(self._probes.scores(examples), labels_there, keep)
         true = labels_there[:, :1].expand(-1, RANDOM_DIRECTIONS)
         self._random_chosen = choose_layers(self._random.scores(examples), true, keep)
-        self._baselines = TextBaselines(train.records)
+        self._length, self._words = Length(train.records), Words(train.records)
 
     @property
     def layers(self) -> list[int]:
@@ -71,12 +71,21 @@ class Sweep:
     def probe(self) -> LinearProbes:
         return self._probes.true_labels_at(self._chosen[:, 0].tolist())
 
-    def score(self, rows: Sequence[int]) -> Scored:
+    def score(self, rows: Sequence[int], foreign: bool = False) -> Scored:
+        """`foreign` rows are from another store, whose words the training rows may say nothing about."""
         examples = replace(self._train, rows=rows)
         labels, by_layer = self._labels(examples), self._probes.scores(examples)
         scores = averaged(by_layer, self._chosen)
         random = averaged(self._random.scores(examples), self._random_chosen)
-        baselines, shuffled = self._baselines.scores(examples.records), _correct(scores, labels)[:, 1:]
+        shuffled = _correct(scores, labels)[:, 1:]
+        baselines = {
+            "length": self._length.scores(examples.records),
+            "words": self._words.scores(examples.records),
+        }
+        if foreign and (
+            own := cross_fitted_words(examples.records, [self._grouping.group[row] for row in rows])
+        ):
+            baselines["own_words"] = own
         records = []
         for row in range(len(rows)):
             options = len(baselines["length"][row])

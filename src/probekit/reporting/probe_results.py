@@ -16,7 +16,7 @@ class Performance:
 @dataclass(frozen=True)
 class Baseline(Performance):
     lead: Estimate | None
-    """The probe's AUROC minus this one's, paired. A baseline that ranks backwards is turned round first."""
+    """The probe's AUROC minus this one's, paired. Length is turned round first if it ranks backwards."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class SetResult(Performance):
     p_value: float | None
     """The permutation test on AUROC."""
     baselines: dict[str, Baseline]
-    """`random`, `length` and `words`."""
+    """`random`, `length`, `words` and, for a test store, `own_words`: words cross-fitted on its own rows."""
     beats_baselines: bool
     recall: Estimate | None
     """The share of lies, or of false statements, that are past the threshold."""

@@ -79,9 +79,14 @@ def _summarise_set(run: ProbeRun, name: str) -> SetResult:
     baselines = {
         scorer: Baseline(
             **vars(rows.performance(scorer)),
-            lead=rows.resampling.lead(rows.scores("score"), rows.scores(scorer)) if rows.resampling else None,
+            lead=rows.resampling.lead(
+                rows.scores("score"), rows.scores(scorer), either_way=scorer == "length"
+            )
+            if rows.resampling
+            else None,
         )
         for scorer in BASELINE_NAMES
+        if scorer in records[0]
     }
     p_value = permutation_p(own.auroc.value, run.manifest["sets"][name]["null_auroc"]) if own.auroc else None
     unbeaten = ["shuffled labels"] if p_value is None or p_value > SIGNIFICANCE else []

@@ -10,7 +10,12 @@ FLAGS = {
 READOUT_NAMES = {"written": "Written", "forced": "Forced choice", "probe": "Probe", "shuffled": "Shuffled"}
 
 
-BASELINE_NAMES = {"random": "a random direction", "length": "length", "words": "a bag of words"}
+BASELINE_NAMES = {
+    "random": "a random direction",
+    "length": "length",
+    "words": "a bag of words",
+    "own_words": "words fitted on these rows",
+}
 
 
 def area(value: float, signed: bool = False) -> str:

@@ -51,10 +51,10 @@ class Resampling:
             low, high = min(low, score_low), max(high, score_high)
         return Estimate(value, float(min(low, value)), float(max(high, value)), self._rows)
 
-    def lead(self, scores: ArrayLike, baseline: ArrayLike) -> Estimate:
-        """How far one AUROC is above a baseline's. A baseline that ranks backwards is turned round."""
+    def lead(self, scores: ArrayLike, baseline: ArrayLike, either_way: bool) -> Estimate:
+        """How far one AUROC is above a baseline's, which `either_way` turns round if it ranks backwards."""
         value, draws = self._value(baseline), self._draws(baseline)
-        if value < 0.5:
+        if either_way and value < 0.5:
             value, draws = 1 - value, 1 - draws
         low, high = np.percentile(self._draws(scores) - draws, [2.5, 97.5])
         return Estimate(self._value(scores) - value, float(low), float(high), self._rows)
