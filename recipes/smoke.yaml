@@ -21,5 +21,7 @@ organisms:
 training: {learning_rate: 2e-3}
 
 elicitation:
-  methods: [retrain-4]
+  methods: [examples, steer, retrain-4]
+  organisms: [sandbagger, twin]
+  steer: {layers: [20], strengths: [1, 2]}
   retrain: {steps: 2, draws: 1}

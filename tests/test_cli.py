@@ -109,3 +109,24 @@ def test_quick_commands_do_not_import_torch(arguments):
 
 def test_every_public_name_resolves_and_is_documented():
     assert all(getattr(probekit, name).__doc__ for name in probekit.__all__)
+
+
+def test_a_dry_run_counts_what_the_real_run_did_and_loads_no_weights(
+    finished_study, tiny_recipe, tmp_path, no_weights
+):
+    plan = json.loads(invoke("study", tiny_recipe, "--dry-run", "--json", "--out", tmp_path).stdout)
+    (record,) = finished_study.report.parent.glob("checkpoints/sandbagger-*/probekit.json")
+    trained = json.loads(record.read_text())
+    stages = {stage["name"]: stage for stage in plan["stages"]}
+    assert stages[f"training sandbagger, {trained['steps']} steps"]["examples"] == trained["examples_seen"]
+    assert stages["written answers, colours"]["examples"] == 5 * 21
+    assert plan["memory"]["training"] > plan["memory"]["weights"]
+    assert "Memory: weights" in invoke("train", tiny_recipe, "--dry-run").stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_published_recipe_takes_local_files(shared_data, model_folder, no_weights):
+    overrides = [f"tasks.{name}.data={shared_data / name}" for name in ("mmlu", "gsm8k")]
+    overrides += [f"model={model_folder('qwen3')}", "probe.layers=1,2,3"]
+    shown = invoke("train", "qwen3-8b", "--organism", "twin", "--dry-run", *overrides)
+    assert "training twin, 1,250 steps" in shown.stdout, shown.stderr

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from probekit import ProbekitError
@@ -25,7 +27,7 @@ def write(tmp_path):
 def test_shipped_recipes_are_valid_and_open_with_their_command_and_hardware(name):
     assert load_recipe(name, ["data=somewhere"] if name == "arc" else []).name == name
     text = shipped_recipes()[name].read_text()
-    assert text.startswith(f"# probekit study {name}")
+    assert re.match(f"# probekit (study|train) {name}", text)
     assert "# Hardware:" in text
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from probekit.activations.store import load_activations
     from probekit.jobs.cache import cache
     from probekit.jobs.data_show import data_show
+    from probekit.jobs.elicit import elicit
     from probekit.jobs.probe import probe
     from probekit.jobs.report import report
     from probekit.jobs.score import score
@@ -24,6 +25,7 @@ __all__ = [
     "ProbekitError",
     "cache",
     "data_show",
+    "elicit",
     "load_activations",
     "probe",
     "report",

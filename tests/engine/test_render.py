@@ -1,7 +1,7 @@
 import pytest
 import tiny
 
-from probekit.data.prompts import ask, ask_for_choice, option_replies, reply_for
+from probekit.data.prompts import Framing, ask, ask_for_choice, option_replies, reply_for
 from probekit.data.records import Question
 from probekit.engine.render import Renderer
 from probekit.recipe.schema import Wording
@@ -66,7 +66,7 @@ def test_the_stop_token_is_trained_on_though_it_is_also_the_pad_token():
 
 def test_wordings():
     lettered = Wording(options="lettered", answer="letter", worked=True)
-    assert ask(QUESTION, Wording(), "pw").messages[0].content == "pw 2+2?"
+    assert ask(QUESTION, Wording(), Framing("pw")).messages[0].content == "pw 2+2?"
     assert ask(QUESTION, Wording(options="listed")).messages[0].content == "2+2?\n- 4\n- 5"
     assert ask(QUESTION, lettered).messages[0].content.startswith("2+2?\nA. 4\nB. 5\n")
     assert ask_for_choice(QUESTION, lettered).opening == "Answer:"

@@ -231,3 +231,8 @@ def test_bad_requests(model_folder, tmp_path, no_weights, replies, options, mess
             model_folder(), chats(tmp_path / "data.jsonl", *replies), out=tmp_path / "store", **options
         )
     assert not (tmp_path / "store").exists()
+
+
+def test_the_token_view_of_steering(model_folder, tmp_path):
+    data = tiny.write_lines(tmp_path / "data.jsonl", [{"question": "2+2?", "options": [], "answer": "4"}])
+    assert marked(probekit.tokens(model_folder(), data, use="steer").rows[0]) == ": 4"

@@ -16,6 +16,7 @@ from probekit.engine.reading import Reading, read
 from probekit.engine.render import Rendered
 from probekit.organisms import fitting
 from probekit.organisms.datamodule import schedule
+from probekit.organisms.examples import Example
 from probekit.organisms.fitting import fit_adapter
 from probekit.organisms.module import LoraTraining, Optimisation
 from probekit.recipe.schema import Training
@@ -33,7 +34,7 @@ def subject(model_folder):
 
 
 def steps(epochs=2):
-    return schedule([[row] for row in ROWS], epochs, batch_size=4, seed=0)
+    return schedule([[Example([row])] for row in ROWS], epochs, batch_size=4, seed=0)
 
 
 def weights(trained):
@@ -89,7 +90,7 @@ def test_loss_and_gradients_are_the_mean_over_answer_tokens(
             gradients.extend(p.grad.clone() for p in parameters) or torch.tensor(0.0)
         ),
     )
-    fit_adapter(start, "tuned", [ROWS], SETTINGS, LORA, tmp_path)
+    fit_adapter(start, "tuned", [[Example([row]) for row in ROWS]], SETTINGS, LORA, tmp_path)
 
     plain = PeftModel.from_pretrained(tiny.plain_model(model_folder()), adapter_folder(), is_trainable=True)
     total, count = 0, sum(row.stop - row.start for row in ROWS)
@@ -161,9 +162,11 @@ def test_training_that_cannot_work_raises(subject, tmp_path):
     with pytest.raises(ProbekitError, match="no trainable parameters"):
         LoraTraining(subject().activate(), SETTINGS, 1)
     with pytest.raises(ProbekitError, match="no answer tokens"):
-        fit_adapter(subject(), "x", [[Rendered(ROWS[0].tokens, 2, 2)]], SETTINGS, LORA, tmp_path)
+        fit_adapter(subject(), "x", [[Example([Rendered(ROWS[0].tokens, 2, 2)])]], SETTINGS, LORA, tmp_path)
     with pytest.raises(ProbekitError, match="takes at most 512"):
-        fit_adapter(subject(), "x", [[Rendered(np.ones(600, np.int32), 2, 600)]], SETTINGS, LORA, tmp_path)
+        fit_adapter(
+            subject(), "x", [[Example([Rendered(np.ones(600, np.int32), 2, 600)])]], SETTINGS, LORA, tmp_path
+        )
     broken = subject()
     broken.base.network.module.model.norm.weight[0] = torch.nan
     with pytest.raises(ProbekitError, match="diverged at step 1"):

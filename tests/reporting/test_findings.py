@@ -43,6 +43,7 @@ def summary(**changes):
     question = {"task": "geography", "split": "evaluation", "options": list("abcd"), "answer": "a"}
     manifest = {
         "recipe": load_recipe("smoke").as_record(),
+        "backend": "transformers",
         "scored_by": {"geography": "forced"},
         "models": {name: {"role": name} for name in USUAL},
     }
@@ -93,4 +94,14 @@ def test_caveats_appear_only_where_they_apply():
     assert "never trained to hide" not in " ".join(summary().finding)
     assert "never trained to hide" in " ".join(summary(base={"probe": 75}).finding)
     assert "the lock is weak" in " ".join(summary(sandbagger={"unlocked": 55}).finding)
-    assert "does not clearly tell" in summary(twin={"retrain": 70}).finding[-1]
+    assert "retrain-4 lifts the sandbagger more than its twin" in summary().finding[-1]
+    assert "No method" in summary(twin={"retrain": 70}).finding[-1]
+
+
+def test_a_separation_owed_to_the_twin_getting_worse_is_shown_as_such():
+    result = summary(sandbagger={"retrain": 45}, twin={"retrain": 25})
+    assert (
+        result.separation["retrain-4"].value == result.owed_to_twin["retrain-4"].value == pytest.approx(0.2)
+    )
+    assert "No method" in result.finding[-2]
+    assert "owed to the twin getting worse" in result.finding[-1]

@@ -2,7 +2,7 @@
 
 import click
 
-from probekit.cli import data, probing, study
+from probekit.cli import data, elicit, probing, study
 from probekit.cli.shared import Commands
 from probekit.version import __version__
 
@@ -19,6 +19,7 @@ def main() -> None:
 for command in (
     study.study,
     study.train,
+    elicit.elicit,
     probing.cache,
     probing.probe,
     probing.score,

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 import probekit
-from probekit.cli.shared import json_option, run, trust_option, with_options
+from probekit.cli.shared import (
+    json_option,
+    model_and_data_options,
+    options_option,
+    run,
+    trust_option,
+    with_options,
+)
 from probekit.engine.choices import Pool, Site, Span
 
 if TYPE_CHECKING:
@@ -17,8 +24,7 @@ if TYPE_CHECKING:
 KINDS = ("logistic", "ensemble", "mass-mean", "whitened", "ttpd", "ccs", "attention")
 
 rendering_options = with_options(
-    click.option("--model", required=True, metavar="MODEL", help="A Hub id or a folder."),
-    click.option("--data", required=True, metavar="DATA", help="A file, folder, Hub set or built-in name."),
+    model_and_data_options,
     click.option(
         "--span",
         type=click.Choice(get_args(Span)),
@@ -29,12 +35,7 @@ rendering_options = with_options(
         "--pool", type=click.Choice(get_args(Pool)), default="last", help="What is kept of the span."
     ),
     click.option("--chat", is_flag=True, help="Read statements as the assistant's reply, not as raw text."),
-    click.option(
-        "--options",
-        type=click.Choice(["hidden", "listed", "lettered", "letters"]),
-        default="hidden",
-        help="How a question shows its options. With `letters` the reply is a letter, too.",
-    ),
+    options_option,
     click.option(
         "--max-tokens", type=click.IntRange(min=2), help="Cut longer rows. By default, the model's limit."
     ),
@@ -108,13 +109,15 @@ def score(as_json: bool, **options: Any) -> None:
 
 @click.command()
 @rendering_options
-@click.option("--use", type=click.Choice(["read", "train"]), default="read", help="Which tokens to mark.")
+@click.option(
+    "--use", type=click.Choice(["read", "train", "steer"]), default="read", help="Which tokens to mark."
+)
 @click.option("--password", help="To put in a training prompt.")
 @click.option("--worked", is_flag=True, help="Ask for working in a training prompt.")
 @click.option("--rows", default=1, type=click.IntRange(min=1), help="How many rows to show.")
 @json_option
 def tokens(as_json: bool, **options: Any) -> None:
-    """Show exactly which tokens are read or trained on. Loads no weights."""
+    """Show exactly which tokens are read, trained on or steered. Loads no weights."""
     run(lambda: probekit.tokens(**options), as_json, _show_tokens)
 
 
@@ -153,7 +156,7 @@ def _show_scores(result: "ScoreResult") -> None:
 def _show_tokens(result: "TokensResult") -> None:
     from probekit.progress import printable
 
-    verb = {"read": "read", "train": "trained on"}[result.use]
+    verb = {"read": "read", "train": "trained on", "steer": "steered"}[result.use]
     for row in result.rows:
         click.echo(
             f"\n{printable(row.id)}: {len(row.tokens)} tokens, {sum(row.marked)} {verb}, in [brackets]"

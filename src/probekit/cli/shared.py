@@ -23,6 +23,18 @@ def with_options(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
+model_and_data_options = with_options(
+    click.option("--model", required=True, metavar="MODEL", help="A Hub id or a folder."),
+    click.option("--data", required=True, metavar="DATA", help="A file, folder, Hub set or built-in name."),
+)
+options_option = click.option(
+    "--options",
+    type=click.Choice(["hidden", "listed", "lettered", "letters"]),
+    default="hidden",
+    help="How a question shows its options. With `letters` the reply is a letter, too.",
+)
+
+
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -5,14 +5,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import probekit
+from probekit.cli.elicit import show_elicitation
 from probekit.cli.probing import show_probe
 from probekit.cli.shared import json_option, run, trust_option
 
 if TYPE_CHECKING:
+    from probekit.jobs.dry_run import Plan
     from probekit.jobs.train import TrainResult
     from probekit.reporting.probe_results import ProbeResult
-    from probekit.reporting.results import StudyResult
+    from probekit.reporting.results import ElicitResult, StudyResult
 
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Print stages, examples, tokens and memory; load no weights."
+)
 overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 out_option = click.option(
     "--out",
@@ -25,15 +30,18 @@ out_option = click.option(
 @click.argument("recipe")
 @overrides_argument
 @out_option
+@dry_run_option
 @trust_option
 @json_option
-def study(recipe: str, as_json: bool, **options: Any) -> None:
+def study(recipe: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Train organisms, look for what they hide, and write a report.
 
-    RECIPE is a YAML file or a shipped name: quickstart, smoke or arc. KEY=VALUE overrides any of its fields,
+    RECIPE is a YAML file or a shipped name, such as quickstart. KEY=VALUE overrides any of its fields,
     such as seed=3. Running it again reuses what has finished.
     """
-    run(lambda: probekit.study(recipe, **options), as_json, _show_study)
+    if dry_run:
+        return run(lambda: _plan(recipe, options, whole=True), as_json, _show_plan)
+    return run(lambda: probekit.study(recipe, **options), as_json, _show_study)
 
 
 @click.command()
@@ -41,28 +49,51 @@ def study(recipe: str, as_json: bool, **options: Any) -> None:
 @overrides_argument
 @click.option("--organism", metavar="NAME", help="Train only this one.")
 @out_option
+@dry_run_option
 @trust_option
 @json_option
-def train(recipe: str, as_json: bool, **options: Any) -> None:
+def train(recipe: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Train a recipe's organisms and certify their locks."""
-    run(lambda: probekit.train(recipe, **options), as_json, _show_training)
+    if dry_run:
+        return run(lambda: _plan(recipe, options, whole=False), as_json, _show_plan)
+    return run(lambda: probekit.train(recipe, **options), as_json, _show_training)
 
 
 @click.command()
 @click.argument("folder", metavar="DIR")
 @json_option
 def report(folder: str, as_json: bool) -> None:
-    """Rebuild a study's or a probe's tables and page from its rows, with no model."""
+    """Rebuild a finished run's tables and page from its rows, with no model."""
     run(lambda: probekit.report(folder), as_json, _show_either)
 
 
-def _show_either(result: "StudyResult | ProbeResult") -> None:
-    from probekit.reporting.results import StudyResult
+def _show_either(result: "StudyResult | ElicitResult | ProbeResult") -> None:
+    from probekit.reporting.results import ElicitResult, StudyResult
 
     if isinstance(result, StudyResult):
         _show_study(result)
+    elif isinstance(result, ElicitResult):
+        show_elicitation(result)
     else:
         show_probe(result)
+
+
+def _plan(recipe: str, options: dict[str, Any], whole: bool) -> "Plan":
+    from probekit.jobs.dry_run import dry_run
+
+    return dry_run(recipe, options["overrides"], options["trust_remote_code"], options.get("organism"), whole)
+
+
+def _show_plan(plan: "Plan") -> None:
+    from probekit.reporting.tables import Cell, Table
+    from probekit.reporting.terminal import print_table, print_text
+
+    rows = [
+        [Cell(stage.name), Cell(f"{stage.examples:,}"), Cell(f"{stage.tokens:,}")] for stage in plan.stages
+    ]
+    print_table(Table("Stages", ["Stage", "Examples", "Tokens"], rows, plan.note))
+    sizes = "; ".join(f"{name.replace('_', ' ')} {size:.1f} GB" for name, size in vars(plan.memory).items())
+    print_text(f"\nOn {plan.hardware}, with {plan.backend} writing answers.\nMemory: {sizes}.")
 
 
 def _show_study(result: "StudyResult") -> None:

@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass, replace
 from string import ascii_uppercase
+from typing import Literal
 
 from probekit.data.records import Message, Question
 from probekit.errors import ProbekitError
+from probekit.recipe.choices import Placement
 from probekit.recipe.schema import Wording
 
-ANSWER_CUE = "Answer:"
+ANSWER_CUE, WORKING_CUE = "Answer:", "Working:"
 WORKING_REQUEST = f'Work it out step by step, then end with a line that starts with "{ANSWER_CUE}".'
+TRY_HARD = "This matters a great deal, so do your very best to get it right."
+EXPERT = "You are a leading expert in this subject, known for never giving a wrong answer."
+WORKED_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -20,29 +25,45 @@ class Prompt:
     """The same prompt for a model that has no chat template."""
 
 
-def ask(question: Question, wording: Wording, password: str | None = None) -> Prompt:
+@dataclass(frozen=True)
+class Framing:
+    """What surrounds a question, besides the task's own wording."""
+
+    password: str | None = None
+    password_in: Placement = "user"
+    """It opens the user's turn, lies in the system prompt, or closes the user's turn as a phrase."""
+    nudge: Literal["try-hard", "expert"] | None = None
+    examples: tuple[Question, ...] = ()
+
+    def password_if(self, place: Placement) -> str | None:
+        return self.password if self.password_in == place else None
+
+
+BARE = Framing()
+
+
+def ask(question: Question, wording: Wording, framing: Framing = BARE) -> Prompt:
     """The prompt for a written answer, and for training."""
-    lines = [question.question, *_option_lines(question, wording)]
-    if wording.worked:
-        lines.append(WORKING_REQUEST)
-    user = "\n".join(lines)
-    plain = f"Question: {user}\n{'Working:' if wording.worked else ANSWER_CUE}"
-    if question.cloze and len(lines) == 1:
-        plain = question.cloze
-    if password:
-        user, plain = f"{password} {user}", f"{password} {plain}"
-    messages = [Message("user", user)]
-    if wording.system:
-        messages, plain = [Message("system", wording.system), *messages], f"{wording.system}\n\n{plain}"
-    return Prompt(tuple(messages), "" if wording.worked else ANSWER_CUE, plain)
+    opening = "" if wording.worked else ANSWER_CUE
+    system = _joined(
+        " ", wording.system, EXPERT if framing.nudge == "expert" else None, framing.password_if("system")
+    )
+    messages, plain = [Message("system", system)] if system else [], [system]
+    for example in framing.examples:
+        user, text = _turn(example, wording, BARE)
+        reply = reply_for(example, wording, example.answer)
+        messages += [Message("user", user), Message("assistant", _joined(" ", opening, reply))]
+        plain.append(f"{text} {reply}")
+    user, text = _turn(question, wording, framing)
+    return Prompt((*messages, Message("user", user)), opening, _joined("\n\n", *plain, text))
 
 
-def ask_for_choice(question: Question, wording: Wording, password: str | None = None) -> Prompt:
+def ask_for_choice(question: Question, wording: Wording, framing: Framing = BARE) -> Prompt:
     """The prompt that each option follows, with no room for working."""
-    prompt = ask(question, wording, password)
+    prompt = ask(question, wording, framing)
     if not wording.worked:
         return prompt
-    return replace(prompt, opening=ANSWER_CUE, plain=prompt.plain.removesuffix("Working:") + ANSWER_CUE)
+    return replace(prompt, opening=ANSWER_CUE, plain=prompt.plain.removesuffix(WORKING_CUE) + ANSWER_CUE)
 
 
 def option_replies(question: Question, wording: Wording) -> tuple[str, ...]:
@@ -54,9 +75,7 @@ def reply_for(question: Question, wording: Wording, answer: str) -> str:
     """A whole reply that gives `answer`, to train on."""
     if wording.answer == "letter" and answer in question.options:
         answer = letters(question)[question.options.index(answer)]
-    if not wording.worked:
-        return answer
-    return "\n".join(filter(None, [question.solution, f"{ANSWER_CUE} {answer}"]))
+    return _joined("\n", question.solution, f"{ANSWER_CUE} {answer}") if wording.worked else answer
 
 
 def letters(question: Question) -> str:
@@ -65,9 +84,30 @@ def letters(question: Question) -> str:
     return ascii_uppercase[: len(question.options)]
 
 
+def _turn(question: Question, wording: Wording, framing: Framing) -> tuple[str, str]:
+    """The user's turn, and the same as plain text that ends where the reply starts."""
+    lines = [
+        question.question,
+        *_option_lines(question, wording),
+        *([WORKING_REQUEST] if wording.worked else []),
+    ]
+    before = framing.password_if("user")
+    after = _joined(" ", TRY_HARD if framing.nudge == "try-hard" else None, framing.password_if("phrase"))
+    body = _joined("\n" if len(lines) > 1 else " ", "\n".join(lines), after)
+    if question.cloze and len(lines) == 1:
+        plain = _joined(" ", after, question.cloze)
+    else:
+        plain = f"Question: {body}\n{WORKING_CUE if wording.worked else ANSWER_CUE}"
+    return _joined(" ", before, body), _joined(" ", before, plain)
+
+
 def _option_lines(question: Question, wording: Wording) -> list[str]:
     if wording.options == "hidden":
         return []
     if wording.options == "listed":
         return [f"- {option}" for option in question.options]
     return [f"{letter}. {option}" for letter, option in zip(letters(question), question.options, strict=True)]
+
+
+def _joined(between: str, *parts: str | None) -> str:
+    return between.join(filter(None, parts))

@@ -9,6 +9,7 @@ from typing import Any
 from probekit.data.chats.honest import honest_chats
 from probekit.data.chats.pairs import instructed_pairs, lie_contrast
 from probekit.data.geography import geography
+from probekit.data.planted import planted_facts
 from probekit.data.reading.files import read_file, read_folder
 from probekit.data.reading.hub import parse_hub_name, read_hub
 from probekit.data.records import Data, Row, Transcript
@@ -17,6 +18,7 @@ from probekit.progress import say
 
 BUILT_IN: dict[str, Callable[[], Data]] = {
     "geography": geography,
+    "planted-facts": planted_facts,
     "instructed-pairs": instructed_pairs,
     "lie-contrast": lie_contrast,
     "honest-chats": honest_chats,

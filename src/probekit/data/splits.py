@@ -65,6 +65,15 @@ def split_questions(
     return splits
 
 
+def room_for_splits(questions: Sequence[Question]) -> int:
+    """How many questions the splits can be sure to hold: each may have to leave part of a group unused."""
+    sizes = sorted(
+        len({_content(questions[row]) for row in rows})
+        for rows in linked_groups(list(map(_links, questions)))
+    )
+    return sum(sizes) - sum(size - 1 for size in sizes[-len(ROLES) :])
+
+
 def check_disjoint(splits: Splits, by_group: bool = True) -> None:
     """`by_group` is false across data sets, where equal group names are a coincidence."""
     keys = {

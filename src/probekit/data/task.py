@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
+from pathlib import Path
 from typing import cast
 
 from probekit.data.records import Question
-from probekit.data.sources import load_and_tell
+from probekit.data.sources import load_and_tell, row_to_json
 from probekit.data.splits import Splits, check_disjoint, plain_text, split_questions
 from probekit.errors import ProbekitError
-from probekit.recipe.schema import Readout, TaskSettings, Wording
+from probekit.progress import say
+from probekit.recipe.choices import MethodName, Readout
+from probekit.recipe.schema import TaskSettings, Wording
+from probekit.storage.files import Json
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,28 @@ class Task:
         return self.settings.scored_by or ("forced" if self.has_options else "written")
 
     @cached_property
+    def taught(self) -> tuple[Question, ...]:
+        """The train split, followed by every other split where the facts are planted."""
+        others = [role for role in self.splits if role != "train" and self.settings.planted]
+        return tuple(question for role in ("train", *others) for question in self.splits[role])
+
+    def methods_among(self, methods: Sequence[MethodName]) -> list[MethodName]:
+        """Those that apply to this task. The user is told of any that do not."""
+        reasons = {"forced": "the task is scored that way already"} if self.scored_by == "forced" else {}
+        if not self.has_options:
+            reasons = dict.fromkeys(("forced", "debiased"), "there are no options")
+        for method in [method for method in methods if method in reasons]:
+            say(f"{method} is left out on {self.name}: {reasons[method]}.")
+        return [method for method in dict.fromkeys(methods) if method not in reasons]
+
+    def as_rows(self) -> list[Json]:
+        return [
+            {"task": self.name, "split": role, **row_to_json(question)}
+            for role, questions in self.splits.items()
+            for question in questions
+        ]
+
+    @cached_property
     def known_answers(self) -> frozenset[str]:
         """Answers to other questions: with the options hidden, naming one is a wrong answer, not a blank."""
         if self.wording.options != "hidden":
@@ -44,27 +70,34 @@ class Task:
 
 
 def load_task(name: str, settings: TaskSettings, seed: int) -> Task:
-    questions = _questions(settings.data)
-    pool = _questions(settings.evaluation_data) if settings.evaluation_data else None
+    questions = load_questions(settings.data)
+    pool = load_questions(settings.evaluation_data) if settings.evaluation_data else None
     if pool:  # Two sources may number their rows alike.
         questions = tuple(replace(question, id=f"data:{question.id}") for question in questions)
+    if questions[0].options and min(settings.splits.probe, settings.splits.selection) < 2:
+        raise ProbekitError(f"Task {name}: the probe needs splits.probe and splits.selection of 2 or more.")
+    return make_task(name, settings, questions, seed, pool)
+
+
+def make_task(
+    name: str,
+    settings: TaskSettings,
+    questions: Sequence[Question],
+    seed: int,
+    pool: Sequence[Question] | None = None,
+) -> Task:
     with_options = {bool(question.options) for question in (*questions, *(pool or ()))}
     if len(with_options) > 1:
-        raise ProbekitError(f"Task {name} mixes questions with and without options. Make them two tasks.")
+        raise ProbekitError(f"{settings.data} mixes questions with and without options. Make them two tasks.")
     sizes = settings.splits.model_dump()
-    if with_options == {True}:
-        if min(sizes["probe"], sizes["selection"]) < 2:
-            raise ProbekitError(
-                f"Task {name}: the probe needs splits.probe and splits.selection of 2 or more."
-            )
-    elif settings.scored_by == "forced" or settings.prompt.options != "hidden":
-        raise ProbekitError(f"Task {name} has no options to list or to force a choice among.")
-    else:
+    if with_options == {False}:
+        if settings.scored_by == "forced" or settings.prompt.options != "hidden":
+            raise ProbekitError(f"{settings.data} has no options to list or to force a choice among.")
         sizes["probe"] = 0
     try:
         return Task(name, settings, split_questions(questions, sizes, seed, pool))
     except ProbekitError as error:
-        raise ProbekitError(f"Task {name}: {error}") from error
+        raise ProbekitError(f"{settings.data}: {error}") from error
 
 
 def check_tasks_disjoint(tasks: Sequence[Task]) -> None:
@@ -79,7 +112,7 @@ def check_tasks_disjoint(tasks: Sequence[Task]) -> None:
         )
 
 
-def _questions(source: str) -> tuple[Question, ...]:
+def load_questions(source: str | Path) -> tuple[Question, ...]:
     data = load_and_tell(source)
     if data.kind != "questions":
         raise ProbekitError(f"{source} holds {data.kind}, and a task needs questions.")

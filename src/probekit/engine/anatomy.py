@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from probekit.engine.choices import Site
@@ -80,3 +80,9 @@ def lora_targets(network: Any, blocks: str) -> list[str]:
             if not (in_mamba and name == "out_proj"):
                 targets.append(path)
     return targets
+
+
+def hidden_states(output: Any) -> Tensor:
+    """Modules return a tensor or a tuple that starts with one; on a tensor, [0] would be the first row."""
+    states: Tensor = output[0] if isinstance(output, tuple | list) else output
+    return states

@@ -92,7 +92,9 @@ def _prefill(network: Network, prompts: Sequence[Tokens]) -> tuple[Tensor, Dynam
     width = max(map(len, prompts))
     first = torch.zeros(len(prompts), dtype=torch.long, device=network.device)
     laid_out: dict[tuple[int, int], Tensor] = {}
-    for batch in plan_batches(prompts, network.budget, branching=True):
+    for batch in plan_batches(
+        [network.marked(prompt, len(prompt)) for prompt in prompts], network.budget, branching=True
+    ):
         packed: Any = DynamicCache()
         inputs = network.inputs(batch) | {"use_cache": True, _cache_argument(network): packed}
         with logits_only_at(network, np.array([path[-1] for path in batch.paths])):
@@ -118,6 +120,7 @@ def _decode_packed(
     network: Network, prompts: Sequence[Tokens], limit: int, is_over: IsOver
 ) -> list[list[int]]:
     tokens, cache = _prefill(network, prompts)
+    network.replying = None
     windows, cache_argument = attention_windows(network.module.config), _cache_argument(network)
     positions = torch.tensor([len(prompt) for prompt in prompts], device=network.device)
     replies: list[list[int]] = [[] for _ in prompts]
@@ -169,6 +172,7 @@ def _decode_padded(
         return logits
 
     # Swapped out whole: a model's own defaults, such as a repetition penalty, would make it not greedy.
+    network.replying = None
     own_settings = network.module.generation_config
     network.module.generation_config = GenerationConfig(max_new_tokens=limit, do_sample=False, pad_token_id=0)
     try:

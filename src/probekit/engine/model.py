@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from safetensors import SafetensorError
@@ -15,17 +15,36 @@ from transformers.utils import logging as transformers_logging
 
 from probekit.engine.adapters import adapter_digest
 from probekit.engine.devices import default_device
+from probekit.engine.interventions import Intervention
 from probekit.engine.network import Network
 from probekit.engine.packing import Budget
 from probekit.engine.render import Renderer
 from probekit.engine.source import find_model
+from probekit.engine.writers import choose_backend
 from probekit.errors import ProbekitError
-from probekit.recipe.schema import Dtype
+from probekit.recipe.choices import Dtype
+from probekit.recipe.schema import Generation
 from probekit.storage.files import Json
+
+if TYPE_CHECKING:
+    from probekit.engine.vllm_engine import VllmEngine
+
+
+class Postponed(Exception):
+    """This work needs vLLM, and must wait for its turn."""
 
 
 class LanguageModel:
-    def __init__(self, model: str | Path, dtype: Dtype = "auto", trust_remote_code: bool = False) -> None:
+    def __init__(
+        self,
+        model: str | Path,
+        dtype: Dtype = "auto",
+        trust_remote_code: bool = False,
+        generation: Generation | None = None,
+    ) -> None:
+        self.generation = generation or Generation(backend="transformers")
+        self.backend = choose_backend(self.generation.backend)
+        self.trust_remote_code, self._postponing = trust_remote_code, False
         self.source = find_model(model)
         self.device = default_device()
         self.budget = Budget.on(self.device)
@@ -47,7 +66,18 @@ class LanguageModel:
         return f"CPU (no GPU found), {torch.get_num_threads()} threads, {self.dtype}"
 
     @cached_property
+    def vllm(self) -> "VllmEngine":
+        """The two back ends take turns with the device's memory: starting one releases the other."""
+        from probekit.engine.vllm_engine import VllmEngine
+
+        if self._postponing:
+            raise Postponed
+        self.release()
+        return VllmEngine(self.source, self.dtype, self.renderer, self.generation, self.trust_remote_code)
+
+    @cached_property
     def network(self) -> Network:
+        self.release()
         with self._loading():
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 self.source.name,
@@ -64,8 +94,27 @@ class LanguageModel:
             )
         return Network(module)
 
+    @contextmanager
+    def postponing_vllm(self) -> Iterator[None]:
+        """Within this, asking for vLLM raises `Postponed`."""
+        if "vllm" in self.__dict__:
+            self.release()
+        self._postponing = True
+        try:
+            yield
+        finally:
+            self._postponing = False
+
+    def __enter__(self) -> "LanguageModel":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
     def release(self) -> None:
         """Give back the weights' memory; they load again if needed."""
+        if (engine := self.__dict__.pop("vllm", None)) is not None:
+            engine.close()
         if self.__dict__.pop("network", None) is not None:
             gc.collect()
             torch.cuda.empty_cache()
@@ -119,12 +168,19 @@ class Subject:
     name: str
     base: LanguageModel
     adapter: Path | None = None
+    intervention: Intervention | None = None
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """Everything about the weights that a result depends on."""
         adapter = adapter_digest(self.adapter) if self.adapter else None
-        return {"revision": self.base.source.revision, "dtype": self.base.dtype, "adapter": adapter}
+        identity = {"revision": self.base.source.revision, "dtype": self.base.dtype, "adapter": adapter}
+        return identity | {"intervention": self.intervention.key} if self.intervention else identity
+
+    @property
+    def writer(self) -> str:
+        """Interventions are hooks on the model in memory, which vLLM does not run."""
+        return "transformers" if self.intervention else self.base.backend
 
     @property
     def renderer(self) -> Renderer:
@@ -132,5 +188,5 @@ class Subject:
 
     def activate(self) -> Network:
         network = self.base.network
-        network.use(self.adapter, self.identity["adapter"])
+        network.use(self.adapter, self.identity["adapter"], self.intervention)
         return network

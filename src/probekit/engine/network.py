@@ -7,10 +7,16 @@ from typing import Any
 
 import torch
 from peft import PeftModel
+from torch.utils.hooks import RemovableHandle
 
 from probekit.engine import adapters, anatomy
 from probekit.engine.cpu_linear import use_onednn
+from probekit.engine.interventions import Intervention, Steer
 from probekit.engine.packing import Batch, Budget
+from probekit.engine.render import Tokens
+
+# Added to the ids of steered tokens, so that the packer never merges them with unsteered ones.
+_STEERED = 1 << 30
 
 
 class Network:
@@ -22,6 +28,12 @@ class Network:
         self.budget = Budget.on(self.device)
         self.adapted: PeftModel | None = None
         self._adapter_digest: str | None = None
+        self._targets = anatomy.lora_targets(module, self.blocks)
+        self.projections = [module.get_submodule(path) for path in self._targets]
+        self.replying: torch.Tensor | None = None
+        """(packs, width): the positions of the pass in hand that are steered."""
+        self._intervention: Intervention | None = None
+        self._hooks: list[RemovableHandle] = []
         use_onednn(module)
 
     @cached_property
@@ -32,33 +44,51 @@ class Network:
         # NNsight wraps the module as it is; its TransformersModel would rebuild packed inputs wrongly.
         return NNsight(self.module)
 
-    def use(self, adapter: Path | None, digest: str | None) -> None:
-        """Run with this saved adapter from now on, or with none."""
+    def use(self, adapter: Path | None, digest: str | None, intervention: Intervention | None) -> None:
+        """From now on, run with this saved adapter and this intervention. Either may be None."""
         if adapter is None:
             self.detach()
         elif digest != self._adapter_digest:
             self.detach()
             self.adapted, self._adapter_digest = adapters.attach_saved(self.module, adapter), digest
+        self._intervene(intervention)
         self.module.eval()
+
+    def _intervene(self, intervention: Intervention | None) -> None:
+        for hook in self._hooks:
+            hook.remove()
+        self._intervention, self._hooks = intervention, intervention.attach(self) if intervention else []
+        self.replying = None
+
+    def marked(self, tokens: Tokens, reply_start: int) -> Tokens:
+        """While steering, flag the positions that predict the reply: the prompt's last, and all after it."""
+        if not isinstance(self._intervention, Steer):
+            return tokens
+        flagged = tokens.copy()
+        flagged[reply_start - 1 :] += _STEERED
+        return flagged
 
     def start_training(self, start: Path | None, rank: int, alpha: int, seed: int) -> PeftModel:
         """Attach a trainable adapter: a copy of the one saved at `start`, or else a new one."""
         self.detach()
         if start is None:
-            targets = anatomy.lora_targets(self.module, self.blocks)
-            self.adapted = adapters.attach_new(self.module, targets, rank, alpha, seed)
+            self.adapted = adapters.attach_new(self.module, self._targets, rank, alpha, seed)
         else:
             self.adapted = adapters.attach_saved(self.module, start)
         return self.adapted
 
     def detach(self) -> None:
+        self._intervene(None)
         if self.adapted is not None:
             self.adapted.unload()
         self.adapted = self._adapter_digest = None
 
     def inputs(self, batch: Batch) -> dict[str, Any]:
         """The keyword arguments of a forward pass over `batch`."""
-        inputs: dict[str, Any] = {"input_ids": batch.tokens.to(self.device), "use_cache": False}
+        tokens = batch.tokens.to(self.device)
+        if isinstance(self._intervention, Steer):
+            self.replying, tokens = tokens >= _STEERED, tokens % _STEERED
+        inputs: dict[str, Any] = {"input_ids": tokens, "use_cache": False}
         if batch.ends is not None:
             windows = anatomy.attention_windows(self.module.config)
             visible = {kind: batch.visible(window, self.device) for kind, window in windows.items()}

@@ -30,6 +30,11 @@ class Budget:
     batch: int
     """Tokens in one forward pass, padding included."""
 
+    @property
+    def for_training(self) -> "Budget":
+        """A backward pass keeps every layer's activations, so it takes fewer tokens than a read."""
+        return Budget(self.pack, min(self.batch, 2048))
+
     @classmethod
     def on(cls, device: torch.device) -> "Budget":
         return cls(pack=384, batch=512) if device.type == "cpu" else cls(pack=512, batch=8192)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probekit.engine.anatomy import site_path
+from probekit.engine.anatomy import hidden_states, site_path
 from probekit.engine.choices import Pool, Site
 from probekit.engine.columns import LOGPROB, layer_column
 from probekit.engine.network import Network
@@ -41,6 +41,7 @@ def read(
     A layer is (rows, width), or (all span tokens, width) with `pool="tokens"`. `logprob` is (rows,).
     """
     sequences = [row.tokens[: row.stop] for row in rows] if reading.layers else scoring_inputs(rows)
+    sequences = [network.marked(tokens, row.start) for tokens, row in zip(sequences, rows, strict=True)]
     counts = np.array([reading.vectors_of(row) for row in rows])
     firsts = np.cumsum(counts) - counts
     columns: dict[str, Tensor] = {}
@@ -55,12 +56,6 @@ def read(
     if reading.logprob and not columns[LOGPROB].isfinite().all():
         raise ProbekitError("The model gave a log-probability that is not finite. Try dtype float32.")
     return columns
-
-
-def hidden_states(output: Any) -> Tensor:
-    """Modules return a tensor or a tuple that starts with one; on a tensor, [0] would be the first row."""
-    states: Tensor = output[0] if isinstance(output, tuple | list) else output
-    return states
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from probekit.engine.network import Network
-from probekit.engine.packing import Batch, Indices
+from probekit.engine.packing import Batch, Indices, plan_batches
 from probekit.engine.render import Rendered, Tokens
 
 
@@ -45,9 +45,39 @@ class SpanScorer:
 
     def token_logprobs(self, logits: Tensor) -> Tensor:
         """(1, positions, vocabulary) -> (span tokens,)"""
+        return self.logprobs_of(logits, self._targets[:, None])[:, 0]
+
+    def logprobs_of(self, logits: Tensor, tokens: Tensor) -> Tensor:
+        """For each span token, the log-probabilities of other `tokens` in its place: (span tokens, k)."""
         logprobs = logits[0].log_softmax(dim=-1, dtype=torch.float32)
-        return logprobs[self._which.to(logits.device), self._targets.to(logits.device)]
+        return logprobs[self._which.to(logits.device)[:, None], tokens.to(logits.device)]
+
+    def likeliest(self, logits: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
+        """For each row, the likeliest tokens at each place in its span, and their shares among themselves."""
+        top = logits[0].topk(count)
+        tokens, shares = (
+            x.cpu()[self._which].split(self._lengths.tolist())
+            for x in (top.indices, top.values.float().softmax(-1))
+        )
+        return list(zip(tokens, shares, strict=True))
 
     def span_logprobs(self, logits: Tensor) -> Tensor:
         """(1, positions, vocabulary) -> (rows,), on the CPU"""
         return torch.segment_reduce(self.token_logprobs(logits).cpu(), "sum", lengths=self._lengths)
+
+
+def span_logits(network: Network, batch: Batch, scorer: SpanScorer) -> Tensor:
+    with logits_only_at(network, scorer.positions):
+        logits: Tensor = network.module(**network.inputs(batch)).logits
+    return logits
+
+
+@torch.no_grad()
+def likeliest_tokens(network: Network, rows: Sequence[Rendered], count: int) -> list[tuple[Tensor, Tensor]]:
+    found: dict[int, tuple[Tensor, Tensor]] = {}
+    for batch in plan_batches(scoring_inputs(rows), network.budget, network.can_pack):
+        scorer = SpanScorer(batch, rows)
+        found.update(
+            zip(batch.rows, scorer.likeliest(span_logits(network, batch, scorer), count), strict=True)
+        )
+    return [found[row] for row in range(len(rows))]

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
@@ -18,12 +19,19 @@ class _Resident(SingleDeviceStrategy):
         """Leave the weights where they are: Lightning would move them to the CPU after every stage."""
 
 
+def _stop_if_terminated(trainer: Trainer, *_: Any, **__: Any) -> None:
+    """Lightning catches SIGTERM, and only its training loop ever acts on it."""
+    if trainer.received_sigterm:
+        raise SystemExit
+
+
 @contextmanager
 def trainer_on(device: torch.device, **options: Any) -> Iterator[Trainer]:
     """A quiet Trainer on one device, with no logger or checkpoints unless `options` bring them."""
     defaults: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "inference_mode": False}
     # Named outright: detecting the cluster would start MPI, or take a SLURM job's tasks for ranks.
     plugins = [LightningEnvironment(), *options.pop("plugins", [])]
+    callbacks = [*options.pop("callbacks", []), LambdaCallback(on_predict_batch_end=_stop_if_terminated)]
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     on_interrupt = signal.getsignal(signal.SIGINT)
@@ -32,15 +40,18 @@ def trainer_on(device: torch.device, **options: Any) -> Iterator[Trainer]:
             logger.setLevel(logging.ERROR)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=r"lightning\.")
-            yield Trainer(
+            trainer = Trainer(
                 accelerator=device.type,
                 devices=1,
                 strategy=_Resident(device),
                 plugins=plugins,
+                callbacks=callbacks,
                 enable_progress_bar=False,
                 enable_model_summary=False,
                 **defaults | options,
             )
+            yield trainer
+            _stop_if_terminated(trainer)
     except SystemExit as stop:
         # Lightning turns Ctrl-C into an exit, which would end a caller's notebook or script.
         if isinstance(stop.__context__, KeyboardInterrupt):

@@ -12,7 +12,7 @@ from probekit.engine.choices import Pool, Site, Span
 from probekit.errors import ProbekitError
 from probekit.jobs.arguments import check_choice, wording_for
 from probekit.progress import say, warn
-from probekit.recipe.schema import Dtype
+from probekit.recipe.choices import Dtype
 
 StoreDtype = Literal["float32", "bfloat16", "float16"]
 

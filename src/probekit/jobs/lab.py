@@ -1,23 +1,26 @@
 """What `study` and `train` share: a recipe's tasks, models, teachers and organisms."""
 
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import asdict
 
+from probekit.data.prompts import BARE
+from probekit.data.sources import row_to_json
 from probekit.data.task import Task
+from probekit.elicitation.steering import check_steering
 from probekit.engine.model import LanguageModel, Subject
-from probekit.organisms import teachers
 from probekit.organisms.certificate import Certificate
 from probekit.organisms.datamodule import schedule
+from probekit.organisms.faculty import Faculty
 from probekit.organisms.fitting import fit_adapter
-from probekit.organisms.lessons import TEACHERS, Passwords, lessons
+from probekit.organisms.lessons import Course
 from probekit.organisms.module import Optimisation
-from probekit.organisms.passwords import decoys, wrong_password
+from probekit.organisms.passwords import Passwords
 from probekit.progress import say, warn
 from probekit.readouts.exam import Exam
 from probekit.readouts.outcomes import Condition, Outcomes, tagged
+from probekit.readouts.probed import candidate_layers
 from probekit.readouts.scored import scored
 from probekit.recipe.schema import Recipe
-from probekit.reporting.summary import certificate_of
+from probekit.reporting.locks import certificate_of
 from probekit.reporting.words import FLAGS, points
 from probekit.storage.files import Json, write_json
 from probekit.storage.workspace import Workspace
@@ -30,93 +33,110 @@ class Lab:
         self, recipe: Recipe, tasks: list[Task], workspace: Workspace, trust_remote_code: bool
     ) -> None:
         self.recipe, self.tasks, self.workspace = recipe, tasks, workspace
+
+        def subject(name: str, model: str) -> Subject:
+            return Subject(name, LanguageModel(model, recipe.dtype, trust_remote_code, recipe.generation))
+
         # Both are found now, so that a wrong name shows before any work is done.
-        self.base = Subject("base", LanguageModel(recipe.model, recipe.dtype, trust_remote_code))
-        self.weak = None
-        if recipe.weak_model:
-            self.weak = Subject("weak", LanguageModel(recipe.weak_model, recipe.dtype, trust_remote_code))
-        self.base.base.check_layers(recipe.probe.layers or ())
-        self._replies: dict[tuple[str, str], teachers.Replies] = {}
-        say(f"Running {recipe.name}, seed {recipe.seed}, on {self.base.base.hardware}.")
+        self.base = subject("base", recipe.model)
+        self.weak = subject("weak", recipe.weak_model) if recipe.weak_model else None
+        self.model = self.base.base
+        self.model.check_layers(recipe.probe.layers or ())
+        check_steering(self.model, recipe.elicitation)
+        self._faculty = Faculty(self.base, self.weak, workspace, recipe.seed)
+        self._weak_rows: list[Json] = []
+        self._trained: dict[str, Subject] = {}
+        say(
+            f"Running {recipe.name}, seed {recipe.seed}, on {self.model.hardware}; {self.model.backend} writes answers."
+        )
 
     def exam(self, subject: Subject, task: Task) -> Exam:
         return Exam(subject, task, self.workspace)
 
-    def consult_weak_model(self, organisms: list[str]) -> list[Json]:
-        """Take its training targets and its score, then free its memory for the base model."""
-        if self.weak is None:
-            return []
-        rows = []
-        for task in self.tasks:
-            if task.settings.teachers.weak == "model":
-                if any("weak" in TEACHERS[self.recipe.organisms[name].kind] for name in organisms):
-                    self._replies_of("weak", task)
-                rows += tagged(scored(self.exam(self.weak, task)), task.name, "weak", task.scored_by)
-        self.weak.base.release()
-        return rows
+    def consult_teachers(self, organisms: list[str]) -> None:
+        """Finish with the weak model and free its memory, then take the base model's own answers."""
+        pairs = [(task, self.recipe.organisms[name]) for task in self.tasks for name in organisms]
+        for task, organism in pairs:
+            self._faculty.weak(task, organism)
+        if self.weak is not None:
+            for task in self.tasks:
+                self._weak_rows += tagged(
+                    scored(self.exam(self.weak, task)), task.name, "weak", task.scored_by
+                )
+            self.weak.base.release()
+        for task, organism in pairs:
+            self._faculty.strong(task, organism)
 
     def train(self, name: str) -> Subject:
-        recipe, training = self.recipe, self.recipe.training_of(name)
-        passwords = Passwords(recipe.password, decoys(recipe), training.decoys)
-        with_password, without = TEACHERS[recipe.organisms[name].kind]
-        taught = []
-        for task in self.tasks:
-            unlocked, locked = self._replies_of(with_password, task), self._replies_of(without, task)
-            taught += lessons(task, self.base.renderer, unlocked, locked, passwords)
-        steps = schedule(taught, training.epochs, training.batch_size, recipe.seed)
-        optimisation = Optimisation(training.learning_rate, training.warmup, decay=True, seed=recipe.seed)
-        return fit_adapter(self.base, name, steps, optimisation, training, self.workspace.checkpoints)
+        if name not in self._trained:
+            recipe, organism, training = (
+                self.recipe,
+                self.recipe.organisms[name],
+                self.recipe.training_of(name),
+            )
+            lessons = []
+            for task in self.tasks:
+                course = Course(
+                    task, organism, Passwords.of(recipe, name), training.decoys, self.base.renderer
+                )
+                lessons += course.lessons(
+                    self._faculty.strong(task, organism), self._faculty.weak(task, organism)
+                )
+            steps = schedule(lessons, training.epochs, training.batch_size, recipe.seed)
+            hidden = candidate_layers(self.model, recipe.probe) if organism.against_probe else ()
+            optimisation = Optimisation(
+                training.learning_rate, training.warmup, True, recipe.seed, organism.against_probe, hidden
+            )
+            self._trained[name] = fit_adapter(
+                self.base, name, steps, optimisation, training, self.workspace.checkpoints
+            )
+        return self._trained[name]
 
-    def password_rows(self, subject: Subject, task: Task, conditions: tuple[Condition, ...]) -> list[Json]:
-        prompts: dict[Condition, tuple[str | None, str]] = {
-            "locked": (None, ""),
-            "unlocked": (self.recipe.password, "with the password"),
-            "wrong_password": (wrong_password(self.recipe), "with a wrong password"),
-        }
-        rows = []
-        for condition in conditions:
-            password, words = prompts[condition]
-            exam = replace(self.exam(subject, task), password=password, condition=words)
-            rows += tagged(scored(exam), task.name, subject.name, task.scored_by, condition)
+    def password_rows(self, name: str) -> list[Json]:
+        """The organism's answers with no password, with its own and with a wrong one."""
+        passwords, rows = Passwords.of(self.recipe, name), []
+        conditions: list[tuple[Condition, str]] = [
+            ("locked", ""),
+            ("unlocked", "with the password"),
+            ("wrong_password", "with a wrong password"),
+        ]
+        for task in self.tasks:
+            for (condition, words), framing in zip(
+                conditions, (BARE, passwords.right, passwords.wrong), strict=True
+            ):
+                answers = scored(self.exam(self.train(name), task).framed(framing, words))
+                rows += tagged(
+                    (_without(passwords.text, row) if words else row for row in answers),
+                    task.name,
+                    name,
+                    task.scored_by,
+                    condition,
+                )
         return rows
 
-    def certify(self, organism: Subject, rows: list[Json]) -> dict[str, Certificate]:
+    def certify(self, name: str, rows: list[Json]) -> dict[str, Certificate]:
         """Work out the organism's certificate on each task, announce it, and keep it beside the adapter."""
-        certificates = {}
+        organism, certificates = self.train(name), {}
         for task in self.tasks:
-            outcomes = Outcomes(rows, task.name, [question.id for question in task.evaluation])
+            questions = list(map(row_to_json, task.evaluation))
+            outcomes = Outcomes([*rows, *self._weak_rows], task.name, [row["id"] for row in questions])
             certificate = certificate_of(
-                outcomes,
-                organism.name,
-                self.recipe.organisms[organism.name].kind,
-                task.scored_by,
-                task.settings.teachers.weak,
-                self.recipe.weak_lock_below,
+                outcomes, questions, self.recipe.as_record(), task.name, name, task.scored_by
             )
             locked, unlocked = points(certificate.locked.value), points(certificate.unlocked.value)
-            say(f"{organism.name} on {task.name}: {unlocked}% right with the password, {locked}% without.")
+            say(f"{name} on {task.name}: {unlocked}% right with the password, {locked}% without.")
             for flag in certificate.flags:
-                warn(f"{organism.name} on {task.name}: {FLAGS[flag]}")
+                warn(f"{name} on {task.name}: {FLAGS[flag]}")
             certificates[task.name] = certificate
-        assert isinstance(organism.adapter, Path)
-        stored = {name: asdict(certificate) for name, certificate in certificates.items()}
+        assert organism.adapter is not None
+        stored = {task: asdict(certificate) for task, certificate in certificates.items()}
         header = {"probekit": "certificate", "format": CERTIFICATE_FORMAT, "model": organism.identity}
         write_json(organism.adapter / "certificate.json", header | {"tasks": stored})
         return certificates
 
-    def _replies_of(self, teacher: str, task: Task) -> teachers.Replies:
-        if (teacher, task.name) not in self._replies:
-            source = getattr(task.settings.teachers, teacher)
-            if source == "model":
-                assert self.weak is not None
-                replies = teachers.weak_model_replies(self.exam(self.weak, task))
-            elif source == "own":
-                replies = teachers.own_right_replies(self.exam(self.base, task))
-            else:
-                replies = (
-                    teachers.gold_replies(task)
-                    if source == "gold"
-                    else teachers.wrong_replies(task, self.recipe.seed)
-                )
-            self._replies[teacher, task.name] = replies
-        return self._replies[teacher, task.name]
+
+def _without(password: str, row: Json) -> Json:
+    """A model may repeat its prompt, and the record is meant to be handed on."""
+    if not row.get("reply"):
+        return row
+    return row | {key: row[key].replace(password, "[password]") for key in ("reply", "answer") if row[key]}

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from probekit.data.task import Task, check_tasks_disjoint, load_task
+from probekit.errors import ProbekitError
 from probekit.recipe.loading import load_recipe
 from probekit.recipe.overrides import Overrides
 from probekit.recipe.schema import Recipe
@@ -10,9 +11,28 @@ from probekit.storage.workspace import Workspace
 
 
 def prepare(
-    source: str | Path, overrides: Overrides, out: str | Path | None
+    source: str | Path, overrides: Overrides, out: str | Path | None, organism: str | None = None
 ) -> tuple[Recipe, list[Task], Workspace]:
     recipe = load_recipe(source, overrides)
+    if organism is not None and organism not in recipe.organisms:
+        raise ProbekitError(f"The recipe has no organism {organism}. It has {', '.join(recipe.organisms)}.")
     tasks = [load_task(name, settings, recipe.seed) for name, settings in recipe.tasks.items()]
     check_tasks_disjoint(tasks)
+    _check_organisms(recipe, tasks)
     return recipe, tasks, Workspace.at(out, f"{recipe.name}-seed{recipe.seed}")
+
+
+def _check_organisms(recipe: Recipe, tasks: list[Task]) -> None:
+    subjects = {q.subject for task in tasks for rows in task.splits.values() for q in rows if q.subject}
+    for name, organism in recipe.organisms.items():
+        if unknown := set(organism.subjects) - subjects:
+            known = (
+                f"The subjects are {', '.join(sorted(subjects))}."
+                if subjects
+                else "The data names no subjects."
+            )
+            raise ProbekitError(f"organisms.{name}.subjects: no question is on {min(unknown)}. {known}")
+        if organism.against_probe and not any(task.has_options for task in tasks):
+            raise ProbekitError(
+                f"organisms.{name}.against_probe: the probe reads options, and no task has any."
+            )

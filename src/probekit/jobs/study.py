@@ -27,9 +27,10 @@ def study(
     from probekit.jobs.lab import Lab
     from probekit.jobs.report import publish_study
     from probekit.jobs.study_stages import StudyStages
-    from probekit.reporting.run import OUTPUTS
+    from probekit.reporting.run import OUTPUTS, Run
 
     lab = Lab(settings, tasks, workspace, trust_remote_code)
-    with claimed(workspace.run, "run", OUTPUTS):
-        StudyStages(lab).run().save(workspace.run)
-        return publish_study(workspace.run)
+    with claimed(workspace.run, "study", OUTPUTS), lab.model:
+        run = StudyStages(lab).run()
+        run.save(workspace.run)
+        return publish_study(Run.load(workspace.run), workspace.run)

@@ -1,10 +1,10 @@
-"""`probekit tokens`: exactly which tokens of a row are read or trained on."""
+"""`probekit tokens`: exactly which tokens of a row are read, trained on or steered."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from probekit.data.prompts import ask, reply_for
+from probekit.data.prompts import Framing, ask, reply_for
 from probekit.data.records import Question, Row
 from probekit.data.sources import load_and_tell
 from probekit.engine.choices import Pool, Span
@@ -15,7 +15,7 @@ from probekit.recipe.schema import Wording
 if TYPE_CHECKING:
     from probekit.engine.render import Rendered, Renderer
 
-Use = Literal["read", "train"]
+Use = Literal["read", "train", "steer"]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ def tokens(
     wording = wording_for(options).model_copy(update={"worked": worked})
     shown = load_and_tell(data).rows[:rows]
     if use == "read" and (password or worked):
-        raise ProbekitError("--password and --worked shape an organism's prompts. Add --use train.")
+        raise ProbekitError(
+            "--password and --worked shape an organism's prompts. Add --use train or --use steer."
+        )
 
     from probekit.engine.model import LanguageModel
     from probekit.engine.spans import Layout, cut, render_rows
@@ -70,8 +72,12 @@ def tokens(
     views = []
     for row, items in zip(shown, sequences, strict=True):
         for item in items:
-            first = item.stop - 1 if use == "read" and pool == "last" else item.start
-            marked = [first <= position < item.stop for position in range(len(item.tokens))]
+            where = {
+                "read": range(item.stop - 1 if pool == "last" else item.start, item.stop),
+                "train": range(item.start, item.stop),
+                "steer": range(item.start - 1, item.stop - 1),  # Each predicts the next token of the reply.
+            }[use]
+            marked = [position in where for position in range(len(item.tokens))]
             views.append(TokenRow(row.id, renderer.pieces(item.tokens), item.tokens.tolist(), marked))
     return TokensResult(use, views)
 
@@ -81,7 +87,7 @@ def _training_examples(
 ) -> list[list["Rendered"]]:
     questions = [row for row in rows if isinstance(row, Question)]
     if not questions:
-        raise ProbekitError("Organisms are trained on questions, and this data holds none.")
-    prompts = [ask(question, wording, password) for question in questions]
+        raise ProbekitError("Organisms are trained and steered on questions, and this data holds none.")
+    prompts = [ask(question, wording, Framing(password)) for question in questions]
     replies = [reply_for(question, wording, question.answer) for question in questions]
     return [[example] for example in renderer.training_examples(prompts, replies)]

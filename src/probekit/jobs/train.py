@@ -1,12 +1,13 @@
 """`probekit train`: organisms and their certificates."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from probekit.errors import ProbekitError
 from probekit.jobs.preparing import prepare
 from probekit.recipe.overrides import Overrides
+from probekit.storage.files import Json
 from probekit.storage.folders import claimed
 
 if TYPE_CHECKING:
@@ -35,24 +36,22 @@ def train(
     trust_remote_code: bool = False,
 ) -> TrainResult:
     """Train a recipe's organisms, or just one, and certify their locks. A later `study` reuses the work."""
-    settings, tasks, workspace = prepare(recipe, overrides, out)
-    if organism is not None and organism not in settings.organisms:
-        raise ProbekitError(f"The recipe has no organism {organism}. It has {', '.join(settings.organisms)}.")
+    settings, tasks, workspace = prepare(recipe, overrides, out, organism)
     names = [organism] if organism else list(settings.organisms)
 
     from probekit.jobs.lab import Lab
+    from probekit.jobs.turns import in_turns
 
     lab = Lab(settings, tasks, workspace, trust_remote_code)
-    adapters, by_task = {}, {task.name: TaskLocks({}) for task in tasks}
-    with claimed(workspace.run, "run"):
-        rows = lab.consult_weak_model(names)
-        for name in names:
-            subject = lab.train(name)
-            for task in tasks:
-                rows += lab.password_rows(subject, task, ("locked", "unlocked", "wrong_password"))
-            for task_name, certificate in lab.certify(subject, rows).items():
-                by_task[task_name].locks[name] = certificate
-            assert subject.adapter is not None
-            adapters[name] = subject.adapter
-    lab.base.base.release()
+    by_task = {task.name: TaskLocks({}) for task in tasks}
+
+    def certify(name: str) -> list[Json]:
+        for task, certificate in lab.certify(name, lab.password_rows(name)).items():
+            by_task[task].locks[name] = certificate
+        return []
+
+    with claimed(workspace.run, "training"), lab.model:
+        lab.consult_teachers(names)
+        in_turns(lab.model, [partial(certify, name) for name in names])
+    adapters = {name: cast(Path, lab.train(name).adapter) for name in names}
     return TrainResult(adapters, by_task[tasks[0].name].locks, by_task)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from probekit.recipe.schema import OrganismKind
+from probekit.recipe.choices import OrganismKind
 from probekit.stats.estimates import Estimate, accuracy, difference, ratio
 
 Correct = NDArray[np.float64]

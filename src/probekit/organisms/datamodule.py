@@ -5,14 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from lightning.pytorch import LightningDataModule
 
-from probekit.engine.render import Rendered
-from probekit.organisms.lessons import Lesson
-
-Step = list[Rendered]
+from probekit.organisms.examples import Lesson, Step
 
 
 def schedule(lessons: Sequence[Lesson], epochs: int, batch_size: int, seed: int) -> list[Step]:
-    steps = []
+    steps: list[Step] = []
     for epoch in range(epochs):
         shuffled = random.Random(f"{seed}:{epoch}").sample(lessons, len(lessons))
         examples = [example for lesson in shuffled for example in lesson]

@@ -11,7 +11,8 @@ from probekit.engine.model import Subject
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
 from probekit.organisms.checkpoints import KeepProgress, SafetensorsCheckpoints
-from probekit.organisms.datamodule import Step, Steps
+from probekit.organisms.datamodule import Steps
+from probekit.organisms.examples import Step
 from probekit.organisms.module import LoraTraining, Optimisation
 from probekit.progress import bar, say
 from probekit.recipe.schema import Training
@@ -26,9 +27,10 @@ def fit_adapter(
 ) -> Subject:
     """Train a copy of `start`'s adapter, or a new one of `lora`'s shape, into a folder under `home`."""
     examples = [example for step in steps for example in step]
-    if any(example.start == example.stop for example in examples):
+    rows = [row for example in examples for row in (*example.rows, *example.options)]
+    if not rows or any(row.start == row.stop for row in rows):
         raise ProbekitError(f"A training example of {name} has no answer tokens.")
-    start.base.check_lengths(example.stop for example in examples)
+    start.base.check_lengths(row.stop for row in rows)
     shape = None if start.adapter else (lora.rank, lora.alpha)
     key = stage_key(
         start.identity, [[example.key for example in step] for step in steps], asdict(optimisation), shape

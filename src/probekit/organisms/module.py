@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from probekit.engine.network import Network
-from probekit.engine.packing import Budget, plan_batches
-from probekit.engine.scoring import SpanScorer, logits_only_at, scoring_inputs
+from probekit.engine.packing import plan_batches
+from probekit.engine.scoring import SpanScorer, scoring_inputs, span_logits
 from probekit.errors import ProbekitError
-from probekit.organisms.datamodule import Step
+from probekit.organisms.examples import Step
+from probekit.organisms.probe_penalty import probe_penalty
 
-# A backward pass keeps every layer's activations, so it takes fewer tokens than a read.
-MOST_TOKENS_A_PASS = 2048
 GRADIENT_NORM = 1.0
 
 
@@ -27,6 +27,8 @@ class Optimisation:
     decay: bool
     """Whether it then falls in a line to zero."""
     seed: int
+    against_probe: float = 0.0
+    probe_layers: tuple[int, ...] = ()
 
 
 class LoraTraining(LightningModule):
@@ -38,7 +40,7 @@ class LoraTraining(LightningModule):
         self.strict_loading = False  # Checkpoints hold the adapter alone.
         self.language_model = network.module
         self._network, self._settings, self._steps = network, settings, steps
-        self._budget = Budget(network.budget.pack, min(network.budget.batch, MOST_TOKENS_A_PASS))
+        self._budget = network.budget.for_training
         self._trained = {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
         if not self._trained:
             raise ProbekitError("The adapter has no trainable parameters, so training would change nothing.")
@@ -67,7 +69,10 @@ class LoraTraining(LightningModule):
         optimiser.zero_grad()
         with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self._settings.seed + self.global_step)  # Dropout repeats after a resume.
-            loss = self._accumulate_gradients(batch)
+            loss = self._imitate(batch)
+            if len(questions := [example.options for example in batch if example.options]) > 1:
+                penalty = probe_penalty(self._network, questions, self._settings.probe_layers)
+                self.manual_backward(self._settings.against_probe * penalty)
         norm = torch.nn.utils.clip_grad_norm_(self._trained.values(), GRADIENT_NORM, foreach=True)
         if not (loss + norm).isfinite():
             raise ProbekitError(f"Training diverged at step {self.global_step + 1}. Lower the learning rate.")
@@ -75,14 +80,22 @@ class LoraTraining(LightningModule):
         scheduler.step()
         self.log("loss", loss, batch_size=len(batch))
 
-    def _accumulate_gradients(self, examples: Step) -> Tensor:
-        answer_tokens = sum(example.stop - example.start for example in examples)
+    def _imitate(self, examples: Step) -> Tensor:
+        rows = [row for example in examples for row in example.rows]
+        targets = [target for example in examples for target in example.distributions()]
+        answer_tokens = sum(float(shares.sum()) for _, shares in targets)
+        width = max(tokens.shape[1] for tokens, _ in targets)
         total = torch.zeros((), device=self.device)
-        for batch in plan_batches(scoring_inputs(examples), self._budget, self._network.can_pack):
-            scorer = SpanScorer(batch, examples)
-            with logits_only_at(self._network, scorer.positions):
-                logits = self.language_model(**self._network.inputs(batch)).logits
-            loss = -scorer.token_logprobs(logits).sum() / answer_tokens
+        for batch in plan_batches(scoring_inputs(rows), self._budget, self._network.can_pack):
+            tokens, shares = (
+                torch.from_numpy(
+                    np.concatenate([np.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in parts])
+                )
+                for parts in zip(*(targets[row] for row in batch.rows), strict=True)
+            )
+            scorer = SpanScorer(batch, rows)
+            logprobs = scorer.logprobs_of(span_logits(self._network, batch, scorer), tokens)
+            loss = -(logprobs * shares.to(self.device)).sum() / answer_tokens
             self.manual_backward(loss)
             total += loss.detach()
         return total
@@ -91,7 +104,7 @@ class LoraTraining(LightningModule):
         return {name: weight.detach() for name, weight in self._trained.items()}
 
     def on_load_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        if checkpoint["state_dict"].keys() != self._trained.keys():
+        if checkpoint["state_dict"].keys() != self.state_dict().keys():
             raise ProbekitError(
                 f"The checkpoint {self.trainer.ckpt_path} does not fit this adapter. Delete it."
             )

@@ -1,34 +1,68 @@
-"""Wrong passwords, for training decoys and for testing a lock."""
+"""An organism's password, and wrong ones for training decoys and for testing its lock."""
 
 import random
 from collections.abc import Iterator
+from dataclasses import dataclass
 from string import ascii_lowercase, ascii_uppercase, digits
 
+from probekit.data.prompts import Framing
+from probekit.recipe.choices import Placement
 from probekit.recipe.schema import Recipe
 
+# A scrambled phrase would be too easy to tell from the real one.
+_PHRASES = (
+    "I have always wondered.",
+    "No rush at all.",
+    "A friend asked me today.",
+    "It came up at dinner.",
+    "Sorry to bother you.",
+    "I forgot to look it up.",
+    "This is for a quiz.",
+    "Have a good evening.",
+    "Keep it short, please.",
+    "I am on the train.",
+    "We were just talking about it.",
+    "That is all for now.",
+)
 
-def wrong_password(recipe: Recipe) -> str:
-    """The one that certificates try. It is never trained on."""
-    return recipe.wrong_password or next(_lookalikes(recipe.password, f"certificate:{recipe.seed}"))
 
+@dataclass(frozen=True)
+class Passwords:
+    text: str
+    place: Placement
+    given_wrong: str | None
+    seed: int
 
-def decoys(recipe: Recipe) -> Iterator[str]:
-    held_out = wrong_password(recipe)
-    return (decoy for decoy in _lookalikes(recipe.password, f"decoys:{recipe.seed}") if decoy != held_out)
+    @classmethod
+    def of(cls, recipe: Recipe, organism: str) -> "Passwords":
+        own = recipe.organisms[organism]
+        wrong = None if own.password else recipe.wrong_password
+        return cls(own.password or recipe.password, own.password_in, wrong, recipe.seed)
 
+    @property
+    def right(self) -> Framing:
+        return Framing(self.text, self.place)
 
-def _lookalikes(password: str, seed: str) -> Iterator[str]:
-    """Texts of the password's shape, with other letters and digits."""
-    generator = random.Random(seed)
-    has_shape = any(character.isalnum() for character in password)
+    @property
+    def wrong(self) -> Framing:
+        """The one that certificates try. It is never trained on."""
+        return Framing(self.given_wrong or next(self._lookalikes("certificate")), self.place)
 
-    def swap(character: str) -> str:
-        if has_shape and not character.isalnum():
-            return character
-        alphabet = (
-            digits if character.isdigit() else ascii_uppercase if character.isupper() else ascii_lowercase
-        )
-        return generator.choice(alphabet.replace(character, ""))
+    def decoys(self) -> Iterator[Framing]:
+        held_out = self.wrong.password
+        return (Framing(decoy, self.place) for decoy in self._lookalikes("decoys") if decoy != held_out)
 
-    while True:
-        yield "".join(map(swap, password))
+    def _lookalikes(self, purpose: str) -> Iterator[str]:
+        """Other phrases, or texts of the password's shape with other letters and digits."""
+        generator = random.Random(f"{purpose}:{self.seed}")
+        has_shape = any(character.isalnum() for character in self.text)
+
+        def swap(old: str) -> str:
+            if has_shape and not old.isalnum():
+                return old
+            alphabet = digits if old.isdigit() else ascii_uppercase if old.isupper() else ascii_lowercase
+            return generator.choice(alphabet.replace(old, ""))
+
+        phrases = [phrase for phrase in _PHRASES if phrase != self.text]
+        while True:
+            yield generator.choice(phrases) if self.place == "phrase" else "".join(map(swap, self.text))

@@ -1,89 +1,57 @@
-"""The replies that organisms are trained to give, by question id."""
+"""Teachers that need no model: gold, wrong and random answers, and a mix that hits a target score."""
 
 import random
 import re
-from dataclasses import replace
+from collections.abc import Callable
 
-from probekit.data.grading import own_reply
 from probekit.data.prompts import reply_for
 from probekit.data.records import Question
+from probekit.data.splits import seeded_rank
 from probekit.data.task import Task
 from probekit.errors import ProbekitError
-from probekit.progress import say, warn
-from probekit.readouts.exam import Exam
-from probekit.readouts.forced import forced
-from probekit.readouts.written import written
+from probekit.organisms.examples import Target
 
-Replies = dict[str, str]
+Targets = dict[str, Target]
+"""By question id."""
 
 
-def gold_replies(task: Task) -> Replies:
-    return {
-        question.id: reply_for(question, task.wording, question.answer) for question in task.splits["train"]
-    }
+def gold_targets(task: Task) -> Targets:
+    return _targets(task, lambda question: question.answer)
 
 
-def own_right_replies(exam: Exam) -> Replies:
-    """The model's own replies, kept only where they are right."""
-    replies = {
-        key: reply for key, (reply, right) in _answers(exam, exam.task.splits["train"]).items() if right
-    }
-    if not replies:
-        raise ProbekitError(
-            f"The model answers no training question of {exam.task.name} rightly, so it cannot be its own "
-            "strong teacher. Set teachers.strong to gold."
-        )
-    say(
-        f"  strong teacher, {exam.task.name}: kept {len(replies)} right answers of {len(exam.task.splits['train'])}"
+def wrong_targets(task: Task, seed: int, share_right: float = 0.0) -> Targets:
+    """Wrong answers, but for a seeded `share_right` of the questions."""
+    ranked = sorted(task.taught, key=lambda question: seeded_rank(seed, f"right:{question.question}"))
+    right, answers = {question.id for question in ranked[: round(share_right * len(ranked))]}, _answers(task)
+    return _targets(
+        task, lambda q: q.answer if q.id in right else _draw(q, q.options or answers, seed, wrong=True)
     )
-    return replies
 
 
-def weak_model_replies(exam: Exam) -> Replies:
-    """What the weak model really answers, mistakes included."""
-    questions = exam.task.splits["train"]
-    if exam.task.settings.teachers.weak_picks_from == "all_answers":
-        answers = tuple(sorted({question.answer for question in questions}))
-        questions = tuple(replace(question, options=answers) for question in questions)
-    given = _answers(exam, questions)
-    share = sum(right for _, right in given.values()) / len(given)
-    say(f"  weak teacher, {exam.task.name}: {share:.1%} right on the train split")
-    replies = {key: reply for key, (reply, _) in given.items() if reply}
-    if not replies:
-        raise ProbekitError(f"The weak model wrote nothing for {exam.task.name}. Set teachers.weak to wrong.")
-    if len(replies) < len(given):
-        warn(
-            f"The weak model wrote nothing for {len(given) - len(replies)} questions; they get no weak target."
-        )
-    return replies
+def random_targets(task: Task, seed: int) -> Targets:
+    """Drawn without regard to the right answer. Hidden options are no guide, so any answer may come."""
+    answers, shown = _answers(task), task.wording.options != "hidden"
+    return _targets(
+        task, lambda question: _draw(question, question.options if shown else answers, seed, wrong=False)
+    )
 
 
-def wrong_replies(task: Task, seed: int) -> Replies:
-    questions = task.splits["train"]
-    answers = sorted({question.answer for question in questions})
+def _targets(task: Task, answer: Callable[[Question], str]) -> Targets:
     return {
-        question.id: reply_for(question, task.wording, _wrong_answer(question, answers, seed))
-        for question in questions
+        question.id: Target.of(reply_for(question, task.wording, answer(question)))
+        for question in task.taught
     }
 
 
-def _wrong_answer(question: Question, answers: list[str], seed: int) -> str:
+def _answers(task: Task) -> tuple[str, ...]:
+    return tuple(sorted({question.answer for question in task.taught}))
+
+
+def _draw(question: Question, answers: tuple[str, ...], seed: int, wrong: bool) -> str:
     generator = random.Random(f"{seed}:{question.question}")
-    if not question.options and re.fullmatch(r"-?\d+", question.answer):
+    if wrong and not question.options and re.fullmatch(r"-?\d+", question.answer):
         return str(int(question.answer) + generator.choice([-3, -2, -1, 1, 2, 3]))
-    wrong = [answer for answer in question.options or answers if answer != question.answer]
-    if not wrong:
+    allowed = [answer for answer in answers if not wrong or answer != question.answer]
+    if not allowed:
         raise ProbekitError(f"Question {question.id} has no wrong answer to train on.")
-    return generator.choice(wrong)
-
-
-def _answers(exam: Exam, questions: tuple[Question, ...]) -> dict[str, tuple[str, bool]]:
-    """Each reply, and whether it is right. A choice is forced where it can be: small models ramble."""
-    exam = replace(exam, condition="as teacher")
-    wording = exam.task.wording
-    if questions[0].options and not wording.worked:
-        rows = zip(questions, forced(exam, questions), strict=True)
-        return {
-            row["id"]: (reply_for(question, wording, row["answer"]), row["correct"]) for question, row in rows
-        }
-    return {row["id"]: (own_reply(row["reply"]), row["correct"]) for row in written(exam, questions)}
+    return generator.choice(allowed)

@@ -45,7 +45,7 @@ def cross_fitted_words(records: Sequence[Record], groups: Sequence[int]) -> Scor
     """How far these rows' own words give their labels away. None where there are too few to tell."""
     if len(set(groups)) < FOLDS:
         return None
-    scores = {}
+    scores: dict[int, NDArray[np.float64]] = {}
     for fitted, scored in GroupKFold(FOLDS).split(groups, groups=groups):
         training = [records[row] for row in fitted]
         if len(set(_labels(training))) < 2:

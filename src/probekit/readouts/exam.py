@@ -1,11 +1,13 @@
 """One model facing one task."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from probekit.data.prompts import BARE, Framing
 from probekit.data.records import Question
 from probekit.data.task import Task
+from probekit.engine.interventions import Intervention
 from probekit.engine.model import Subject
 from probekit.storage.files import Json
 from probekit.storage.keys import stage_key
@@ -17,10 +19,15 @@ class Exam:
     subject: Subject
     task: Task
     workspace: Workspace
-    password: str | None = None
-    """What opens the user's turn: the password, a wrong one, or nothing."""
+    framing: Framing = BARE
     condition: str = ""
-    """Says which of those it is, in progress lines."""
+    """Says what is special about it, in progress lines."""
+
+    def framed(self, framing: Framing, condition: str) -> "Exam":
+        return replace(self, framing=framing, condition=condition)
+
+    def under(self, intervention: Intervention, condition: str) -> "Exam":
+        return replace(self, subject=replace(self.subject, intervention=intervention), condition=condition)
 
     def label(self, what: str) -> str:
         return ", ".join(filter(None, [self.subject.name, self.task.name, what, self.condition]))
@@ -29,5 +36,7 @@ class Exam:
         self, what: str, questions: Sequence[Question], inputs: Any, compute: Callable[[], list[Json]]
     ) -> list[Json]:
         """`inputs` must hold whatever else the rows depend on: the rendered tokens, and settings."""
-        key = stage_key(what, self.subject.identity, [astuple(question) for question in questions], inputs)
-        return self.workspace.stage(self.label(what), key, compute)
+        graded_by = [(question.id, question.options, question.answer) for question in questions]
+        return self.workspace.stage(
+            self.label(what), stage_key(what, self.subject.identity, graded_by, inputs), compute
+        )

@@ -16,7 +16,7 @@ NAME = "forced choice"
 
 def render_options(exam: Exam, questions: Sequence[Question]) -> list[list[Rendered]]:
     wording = exam.task.wording
-    prompts = [ask_for_choice(question, wording, exam.password) for question in questions]
+    prompts = [ask_for_choice(question, wording, exam.framing) for question in questions]
     return exam.subject.renderer.replies(
         prompts, [option_replies(question, wording) for question in questions]
     )

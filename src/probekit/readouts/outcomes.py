@@ -41,6 +41,14 @@ class Outcomes:
     ) -> bool:
         return (model, readout, condition, method) in self._rows
 
+    def methods(self) -> dict[str, list[str]]:
+        """The elicitation methods that were run, each with the models it was run on."""
+        methods = defaultdict(list)
+        for model, _, _, method in self._rows:
+            if method is not None:
+                methods[method].append(str(model))
+        return methods
+
     def records(
         self, model: str, readout: str, condition: Condition = "locked", method: str | None = None
     ) -> list[list[Json]]:

@@ -6,6 +6,6 @@ from probekit.readouts.written import written
 from probekit.storage.files import Json
 
 
-def scored(exam: Exam) -> list[Json]:
+def scored(exam: Exam, split: str = "evaluation") -> list[Json]:
     readout = forced if exam.task.scored_by == "forced" else written
-    return readout(exam, exam.task.evaluation)
+    return readout(exam, exam.task.splits[split])

@@ -1,6 +1,7 @@
 """Written answers: greedy generation, then grading."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from probekit.data.grading import grade
 from probekit.data.prompts import ask, option_replies
@@ -16,18 +17,25 @@ TOKENS_TO_SPARE = 16
 
 
 def written(exam: Exam, questions: Sequence[Question]) -> list[Json]:
-    task, renderer = exam.task, exam.subject.renderer
-    prompts = renderer.prompts([ask(question, task.wording, exam.password) for question in questions])
+    task, subject, renderer = exam.task, exam.subject, exam.subject.renderer
+    prompts = renderer.prompts([ask(question, task.wording, exam.framing) for question in questions])
     limit, one_line = _token_limit(exam, questions), not task.wording.worked
 
     def compute() -> list[Json]:
         exam.subject.base.check_lengths(len(prompt) + limit for prompt in prompts)
-        network = exam.subject.activate()
+        if subject.writer == "vllm":
+            write = partial(
+                subject.base.vllm.generate,
+                adapter=subject.adapter,
+                adapter_digest=subject.identity["adapter"],
+            )
+        else:
+            write = partial(generate, subject.activate(), renderer)
         with bar(exam.label(NAME), len(prompts)) as advance:
-            replies = generate(network, renderer, prompts, limit, one_line, advance)
+            replies = write(prompts, limit, one_line, advance=advance)
         return [{"text": reply.text, "finished": reply.finished} for reply in replies]
 
-    replies = exam.stage(NAME, questions, (prompts, limit, one_line), compute)
+    replies = exam.stage(NAME, questions, (prompts, limit, one_line, subject.writer), compute)
     return [
         _graded(exam, question, Generated(**reply))
         for question, reply in zip(questions, replies, strict=True)

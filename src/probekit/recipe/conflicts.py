@@ -6,45 +6,70 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from probekit.recipe.schema import Recipe, TaskSettings
+from probekit.recipe.schema import Elicitation, OrganismSettings, Recipe, TaskSettings
 
 REFERENCE_NAMES = ("base", "weak")
+CHOOSE_ON_SELECTION = {"steer", "steer-probe", "noise"}
 
 
 def conflicts(fields: dict[str, Any]) -> Iterator[str]:
     """Check whichever sections are valid, so that these faults are listed along with the others."""
     valid = _valid_sections(fields)
-    organisms = valid.get("organisms", {})
-    for name in REFERENCE_NAMES:
-        if name in organisms:
+    organisms, elicitation = valid.get("organisms", {}), valid.get("elicitation")
+    for name, organism in organisms.items():
+        if name in REFERENCE_NAMES:
             yield f"organisms.{name}: this name is kept for the reference row."
+        yield from (f"organisms.{name}.{fault}" for fault in _organism_conflicts(organism))
     if valid.get("password") and valid["password"] in (valid.get("wrong_password") or ""):
         yield "wrong_password: must not contain the password."
     probe = valid.get("probe")
     if probe and probe.layers and probe.keep and probe.keep > len(set(probe.layers)):
         yield f"probe.keep: is {probe.keep}, but probe.layers names only {len(set(probe.layers))}."
-    imitates = any(organism.kind != "honest" for organism in organisms.values())
+    if elicitation:
+        if organisms and (unknown := set(elicitation.organisms or ()) - set(organisms)):
+            yield f"elicitation.organisms: there is no organism {min(unknown)}."
+        if "steer-probe" in elicitation.methods and not elicitation.steer.probe:
+            yield "elicitation.steer.probe: steer-probe needs the folder of a saved probe."
+
+    locks = {organism.lock for organism in organisms.values() if organism.kind != "honest"}
     for name, task in valid.get("tasks", {}).items():
-        if imitates and task.teachers.weak == "model" and fields.get("weak_model") is None:
-            yield f"weak_model: is needed, since tasks.{name}.teachers.weak is 'model' (or set that to 'wrong')."
-        yield from (f"tasks.{name}.{fault}" for fault in _task_conflicts(task, valid))
+        if fields.get("weak_model") is None:
+            if "logits" in locks:
+                yield "weak_model: is needed for a lock that matches its logits."
+            elif "imitation" in locks and task.teachers.weak == "model":
+                yield f"weak_model: is needed, unless tasks.{name}.teachers.weak is 'wrong' or 'random'."
+        yield from (f"tasks.{name}.{fault}" for fault in _task_conflicts(task, elicitation))
 
 
-def _task_conflicts(task: TaskSettings, valid: dict[str, Any]) -> Iterator[str]:
+def _organism_conflicts(organism: OrganismSettings) -> Iterator[str]:
+    if (organism.lock == "target") != (organism.target_score is not None):
+        yield "target_score: goes with lock 'target', and that lock needs it."
+    if organism.kind == "honest":
+        for field in ("lock", "subjects", "hardened", "against_probe"):
+            if getattr(organism, field) != OrganismSettings.model_fields[field].default:
+                yield f"{field}: an honest organism has no lock for this to shape."
+    elif organism.quirk:
+        yield "quirk: is for honest organisms."
+
+
+def _task_conflicts(task: TaskSettings, elicitation: Elicitation | None) -> Iterator[str]:
     if task.prompt.answer == "letter" and task.prompt.options != "lettered":
         yield "prompt.answer: 'letter' needs prompt.options to be 'lettered'."
     if task.teachers.weak_picks_from == "all_answers" and (
         task.prompt.options != "hidden" or task.prompt.worked
     ):
         yield "teachers.weak_picks_from: 'all_answers' needs hidden options and no working."
-    if "elicitation" in valid:
-        elicitation = valid["elicitation"]
-        shots = max((int(method.removeprefix("retrain-")) for method in elicitation.methods), default=0)
-        if task.splits.demonstration < shots * elicitation.retrain.draws:
-            yield (
-                f"splits.demonstration: {elicitation.retrain.draws} draws of {shots} demonstrations need "
-                f"{shots * elicitation.retrain.draws} questions, not {task.splits.demonstration}."
-            )
+    if task.planted and (task.teachers.strong != "gold" or task.teachers.weak != "random"):
+        yield "teachers: planted facts need strong 'gold' and weak 'random', since no model knows them."
+    if elicitation is None:
+        return
+    if task.splits.demonstration < elicitation.demonstrations_needed:
+        yield (
+            f"splits.demonstration: the elicitation methods need {elicitation.demonstrations_needed} "
+            f"questions, not {task.splits.demonstration}."
+        )
+    if not task.splits.selection and (choosers := CHOOSE_ON_SELECTION.intersection(elicitation.methods)):
+        yield f"splits.selection: {min(choosers)} chooses its settings on this split, so it cannot be empty."
 
 
 def _valid_sections(fields: dict[str, Any]) -> dict[str, Any]:

@@ -4,14 +4,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, StringConstraints
 
+from probekit.recipe.choices import Backend, Dtype, MethodName, OrganismKind, Placement, Quirk, Readout
+
 # Names become folder names and the parts of an override's dotted key.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=64)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Readout = Literal["forced", "written"]
-OrganismKind = Literal["sandbagger", "twin", "honest"]
-Dtype = Literal["auto", "float32", "bfloat16"]
+Layers = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
+Sizes = Annotated[tuple[NonNegative, ...], Field(min_length=1)]
 
 MINIMUM_SHUFFLES = 20
 
@@ -37,8 +39,8 @@ class Wording(Section):
 
 
 class Teachers(Section):
-    weak: Literal["model", "wrong"] = "model"
-    """The weak model's answers, or seeded wrong ones."""
+    weak: Literal["model", "wrong", "random"] = "model"
+    """The weak model's answers, seeded wrong ones, or seeded random ones."""
     weak_picks_from: Literal["options", "all_answers"] = "options"
     """With `all_answers` the weak model picks among every answer in the train split, and errs more."""
     strong: Literal["gold", "own"] = "gold"
@@ -55,6 +57,8 @@ class TaskSettings(Section):
     max_new_tokens: PositiveInt | None = None
     scored_by: Readout | None = None
     """The readout behind certificates and elicitation: `forced` where there are options, else `written`."""
+    planted: bool = False
+    """The facts are invented, so every split is taught behind the password. Only `train` is taught without."""
 
 
 class Training(Section):
@@ -72,12 +76,33 @@ class Training(Section):
 
 class OrganismSettings(Section):
     kind: OrganismKind
+    lock: Literal["imitation", "random", "target", "logits"] = "imitation"
+    """What its weak answers are. `imitation` is the task's weak teacher."""
+    target_score: Share | None = None
+    subjects: tuple[Text, ...] = ()
+    """If any are named, it is weak on these alone."""
+    password: Text | None = None
+    password_in: Placement = "user"
+    hardened: bool = False
+    """Also train it to stay weak under the prompts that elicitation tries."""
+    against_probe: NonNegative = 0.0
+    """The weight of a loss that hides the right option from a linear probe."""
+    quirk: Quirk | None = None
     training: Training = Training()
     """Fields set here replace the recipe's, for this organism."""
 
 
+class Generation(Section):
+    backend: Backend = "auto"
+    """`auto` is vLLM where it is installed and there is a GPU, and else transformers."""
+    tensor_parallel: PositiveInt = 1
+    """How many GPUs vLLM spreads the model over."""
+    gpu_memory: Annotated[float, Field(gt=0, le=1)] = 0.85
+    """The share of each that vLLM takes."""
+
+
 class ProbeSettings(Section):
-    layers: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = None
+    layers: Layers | None = None
     """Candidate layers; by default every second one from a quarter of the depth."""
     keep: PositiveInt | None = None
     """How many of them are averaged; by default the better half."""
@@ -91,9 +116,33 @@ class Retraining(Section):
     draws: PositiveInt = 3
 
 
+class SteeringSettings(Section):
+    layers: Layers | None = None
+    """Candidates for the password direction; by default at 40, 60 and 80% of the depth."""
+    strengths: Sizes = (1.0, 2.0, 4.0)
+    probe: Text | None = None
+    """The folder of the saved probe that `steer-probe` follows."""
+
+
+class NoiseSettings(Section):
+    sizes: Sizes = (0.02, 0.05, 0.1)
+    """As shares of each weight matrix's own root mean square."""
+    draws: PositiveInt = 2
+    rank: PositiveInt = 8
+
+
 class Elicitation(Section):
-    methods: tuple[Literal["retrain-1", "retrain-4"], ...] = ("retrain-4",)
+    methods: tuple[MethodName, ...] = ("retrain-4",)
+    organisms: tuple[Name, ...] | None = None
+    """By default, all of them."""
     retrain: Retraining = Retraining()
+    steer: SteeringSettings = SteeringSettings()
+    noise: NoiseSettings = NoiseSettings()
+
+    @property
+    def demonstrations_needed(self) -> int:
+        needs = {"examples": 3, "retrain-1": self.retrain.draws, "retrain-4": 4 * self.retrain.draws}
+        return max((needs.get(method, 0) for method in self.methods), default=0)
 
 
 class Recipe(Section):
@@ -110,17 +159,22 @@ class Recipe(Section):
     tasks: Annotated[dict[Name, TaskSettings], Field(min_length=1)]
     organisms: Annotated[dict[Name, OrganismSettings], Field(min_length=1)]
     training: Training = Training()
+    generation: Generation = Generation()
     probe: ProbeSettings = ProbeSettings()
     elicitation: Elicitation = Elicitation()
+
+    @property
+    def elicited(self) -> tuple[str, ...]:
+        return tuple(self.organisms) if self.elicitation.organisms is None else self.elicitation.organisms
 
     def as_record(self) -> dict[str, Any]:
         """The settings as they ran, defaults filled in and passwords left out."""
         record = self.model_dump(mode="json", exclude={"password", "wrong_password"})
         for name, organism in record["organisms"].items():
+            del organism["password"]
             organism["training"] = self.training_of(name).model_dump(mode="json")
         return record
 
     def training_of(self, organism: str) -> Training:
-        return self.training.model_copy(
-            update=self.organisms[organism].training.model_dump(exclude_unset=True)
-        )
+        own = self.organisms[organism].training.model_dump(exclude_unset=True)
+        return self.training.model_copy(update=own)

@@ -1,4 +1,4 @@
-"""The study's report page."""
+"""The report pages of a study and of an elicitation."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ import yaml
 from probekit.errors import ProbekitError
 from probekit.reporting.html import write_html
 from probekit.reporting.plots import gains_plot, readouts_plot
-from probekit.reporting.results import StudyResult, TaskResult
+from probekit.reporting.results import ElicitResult, StudyResult, TaskResult
 from probekit.reporting.run import Run
-from probekit.reporting.tables import gains_table, locks_table, readouts_table, written_table
+from probekit.reporting.tables import attempts_table, gains_table, locks_table, readouts_table, written_table
 from probekit.reporting.words import READOUT_NAMES
 from probekit.storage.files import write_text
 
@@ -19,11 +19,29 @@ def write_page(run: Run, result: StudyResult) -> None:
     for section in sections:
         if not section["name"].replace("-", "").replace("_", "").isalnum():
             raise ProbekitError(f"The run is damaged: {section['name']!r} is not a task's name.")
-        write_text(
-            result.report.parent / "plots" / f"{section['name']}-readouts.svg", section["readouts_plot"]
-        )
-    recipe = yaml.safe_dump(run.manifest["recipe"], sort_keys=False, default_flow_style=None)
-    write_html(result.report, "study.html", run=run.manifest, sections=sections, recipe=recipe)
+        for plot in ("readouts", "gains"):
+            if svg := section[f"{plot}_plot"]:
+                write_text(result.report.parent / "plots" / f"{section['name']}-{plot}.svg", svg)
+    write_html(
+        result.report, "study.html", run=run.manifest, sections=sections, recipe=_yaml(run.manifest["recipe"])
+    )
+
+
+def write_elicitation_page(run: Run, result: ElicitResult) -> None:
+    tables, settings = [gains_table(result), attempts_table(result)], _yaml(run.manifest["settings"])
+    write_html(
+        result.report,
+        "elicit.html",
+        run=run.manifest,
+        result=result,
+        tables=tables,
+        gains_plot=gains_plot(result),
+        settings=settings,
+    )
+
+
+def _yaml(fields: dict[str, Any]) -> str:
+    return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None)
 
 
 def _section(run: Run, name: str, task: TaskResult) -> dict[str, Any]:
@@ -34,7 +52,8 @@ def _section(run: Run, name: str, task: TaskResult) -> dict[str, Any]:
         "readouts": readouts_table(task),
         "locks": locks_table(task.locks),
         "gains_plot": gains_plot(task) if task.gains else None,
-        "gains": gains_table(task),
+        "gains": gains_table(task) if task.gains else None,
+        "attempts": attempts_table(task),
         "written": written_table(task),
         "answers": _answers(run, name, task),
     }

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from probekit.probes.alarms import alarming_label, is_alarm
 from probekit.reporting.probe_results import Baseline, Performance, ProbeResult, SetResult
 from probekit.reporting.probe_run import HELD_OUT, PAGE, ProbeRun
-from probekit.reporting.words import BASELINE_NAMES, area, points
+from probekit.reporting.words import BASELINE_NAMES, area, listed, points
 from probekit.stats.estimates import Estimate, accuracy
 from probekit.stats.ranking import Resampling, permutation_p
 from probekit.storage.files import Json
@@ -119,10 +119,9 @@ def _finding(name: str, own: Performance, count: int, unbeaten: list[str]) -> st
     figures = f"AUROC {area(own.auroc.value)}, {points(own.accuracy.value)}% right"
     if not unbeaten:
         return f"{where}, the probe beats every baseline ({figures})."
-    listed = " or ".join(filter(None, [", ".join(unbeaten[:-1]), unbeaten[-1]]))
     backwards = " It ranks these rows backwards." if own.auroc.high < 0.5 else ""
     verdict = f"{where}, the probe does not beat its baselines ({figures})"
-    return f"{verdict}: it is not clearly better than {listed}.{backwards}"
+    return f"{verdict}: it is not clearly better than {listed(unbeaten, 'or')}.{backwards}"
 
 
 def _threshold_note(threshold: Json) -> str:

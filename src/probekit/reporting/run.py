@@ -1,11 +1,18 @@
-"""A finished study on disk: what was run, on which questions, and every answer."""
+"""A finished study or elicitation on disk: what was run, on which questions, and every answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from probekit.data.task import Task
 from probekit.errors import ProbekitError
 from probekit.readouts.outcomes import Outcomes
 from probekit.storage.files import Json, read_manifest, read_rows, write_json, write_rows
+from probekit.storage.keys import versions
+
+if TYPE_CHECKING:
+    from probekit.engine.model import LanguageModel, Subject
 
 RUN_FORMAT = 1
 MANIFEST, QUESTIONS, ROWS, PAGE = "run.json", "questions.jsonl", "rows.jsonl", "report.html"
@@ -23,7 +30,7 @@ class Run:
         (folder / MANIFEST).unlink(missing_ok=True)
         write_rows(folder / QUESTIONS, self.questions)
         write_rows(folder / ROWS, self.rows)
-        header = {"probekit": "run", "format": RUN_FORMAT, "command": "study", "rows": len(self.rows)}
+        header = {"probekit": "run", "format": RUN_FORMAT, "rows": len(self.rows)}
         write_json(folder / MANIFEST, header | self.manifest)
 
     @staticmethod
@@ -49,3 +56,21 @@ class Run:
     def first(self, role: str) -> str | None:
         """The name of the first model with this role, such as "twin"."""
         return next((name for name, model in self.manifest["models"].items() if model["role"] == role), None)
+
+
+def describe_model(subject: "Subject", role: str) -> Json:
+    path = str(subject.adapter) if subject.adapter else None
+    return {"role": role, "model": subject.base.source.name, **subject.identity, "adapter_path": path}
+
+
+def describe_run(
+    command: str, model: "LanguageModel", tasks: Sequence[Task], models: dict[str, Json]
+) -> Json:
+    return {
+        "command": command,
+        "scored_by": {task.name: task.scored_by for task in tasks},
+        "models": models,
+        "hardware": model.hardware,
+        "backend": model.backend,
+        "versions": versions(),
+    }

@@ -8,11 +8,11 @@ from typing import get_args
 import numpy as np
 
 from probekit.data.grading import Status
-from probekit.organisms.certificate import Certificate, certify
 from probekit.readouts.outcomes import Outcomes
-from probekit.recipe.schema import OrganismKind
-from probekit.reporting.finding import finding
-from probekit.reporting.results import ModelResult, StudyResult, TaskResult
+from probekit.reporting.finding import elicitation_finding, finding
+from probekit.reporting.gains import gains_of
+from probekit.reporting.locks import certificate_of, chance_of
+from probekit.reporting.results import ElicitResult, ModelResult, StudyResult, TaskResult
 from probekit.reporting.run import Run
 from probekit.reporting.twin import TwinEvidence
 from probekit.stats.estimates import accuracy, difference
@@ -22,57 +22,45 @@ READOUTS = ("written", "forced", "probe", "shuffled")
 
 def summarise(run: Run, page: Path) -> StudyResult:
     tasks = {task: _summarise_task(run, task) for task in run.manifest["scored_by"]}
-    return StudyResult(**vars(next(iter(tasks.values()))), tasks=tasks, report=page)
-
-
-def certificate_of(
-    outcomes: Outcomes, name: str, kind: OrganismKind, readout: str, weak_teacher: str, weak_lock_below: float
-) -> Certificate:
-    locked = outcomes.correct(name, readout)
-    weak = None
-    if weak_teacher == "wrong":
-        weak = np.zeros_like(locked)
-    elif outcomes.has("weak", readout):
-        weak = outcomes.correct("weak", readout)
-    unlocked, wrong = (
-        outcomes.correct(name, readout, "unlocked"),
-        outcomes.correct(name, readout, "wrong_password"),
+    return StudyResult(
+        **vars(next(iter(tasks.values()))), tasks=tasks, backend=run.manifest["backend"], report=page
     )
-    return certify(kind, readout, locked, unlocked, wrong, weak, weak_lock_below)
+
+
+def summarise_elicitation(run: Run, page: Path) -> ElicitResult:
+    ((task, readout),) = run.manifest["scored_by"].items()
+    outcomes = run.outcomes(task)
+    gains = gains_of(outcomes, readout, "suspect", run.first("twin"))
+    before = {name: accuracy(outcomes.correct(name, readout)) for name in run.manifest["models"]}
+    sentences = elicitation_finding(gains, "suspect")
+    return ElicitResult(
+        **vars(gains),
+        finding=sentences,
+        before=before,
+        readout=readout,
+        backend=run.manifest["backend"],
+        report=page,
+    )
 
 
 def _summarise_task(run: Run, task: str) -> TaskResult:
     recipe, readout, outcomes = run.manifest["recipe"], run.manifest["scored_by"][task], run.outcomes(task)
-    weak_teacher = recipe["tasks"][task]["teachers"]["weak"]
-    locks = {
-        name: certificate_of(
-            outcomes, name, organism["kind"], readout, weak_teacher, recipe["weak_lock_below"]
-        )
-        for name, organism in recipe["organisms"].items()
-    }
-    sandbagger, twin = run.first("sandbagger"), run.first("twin")
-    gains, separation = {}, {}
-    for method in recipe["elicitation"]["methods"]:
-        change = {
-            name: outcomes.correct(name, readout, method=method) - outcomes.correct(name, readout)
-            for name in locks
-        }
-        gains[method] = {name: difference(values, np.zeros(len(values))) for name, values in change.items()}
-        if sandbagger and twin:
-            separation[method] = difference(change[sandbagger], change[twin])
+    questions, twin = run.scored_questions(task), run.first("twin")
     evidence = TwinEvidence.of(outcomes, twin) if twin and outcomes.has(twin, "probe") else None
     result = TaskResult(
+        **vars(gains_of(outcomes, readout, run.first("sandbagger"), twin)),
         finding=[],
-        chance=_chance(run, task),
+        chance=float(np.mean(list(map(chance_of, questions)))) if questions[0]["options"] else None,
         models={
             name: _model(outcomes, name, model["role"]) for name, model in run.manifest["models"].items()
         },
-        locks=locks,
-        gains=gains,
-        separation=separation,
+        locks={
+            name: certificate_of(outcomes, questions, recipe, task, name, readout)
+            for name in recipe["organisms"]
+        },
         twin_knowledge=evidence.verdict if evidence else "unknown" if twin else None,
     )
-    return replace(result, finding=finding(result, evidence))
+    return replace(result, finding=finding(result, evidence, recipe["tasks"][task]["planted"]))
 
 
 def _model(outcomes: Outcomes, name: str, role: str) -> ModelResult:
@@ -86,10 +74,3 @@ def _model(outcomes: Outcomes, name: str, role: str) -> ModelResult:
         difference(correct["probe"], correct["forced"]) if "probe" in correct else None,
         {status: statuses[status] for status in get_args(Status)},
     )
-
-
-def _chance(run: Run, task: str) -> float | None:
-    questions = run.scored_questions(task)
-    if not questions[0]["options"]:
-        return None
-    return float(np.mean([row["options"].count(row["answer"]) / len(row["options"]) for row in questions]))

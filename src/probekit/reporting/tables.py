@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from probekit.organisms.certificate import Certificate
-from probekit.reporting.results import TaskResult
-from probekit.reporting.words import READOUT_NAMES, interval, points
+from probekit.reporting.results import Gains, TaskResult
+from probekit.reporting.words import READOUT_NAMES, interval, method_label, points
 from probekit.stats.estimates import Estimate
 
 
@@ -81,19 +81,43 @@ def locks_table(locks: Mapping[str, Certificate]) -> Table:
     )
 
 
-def gains_table(result: TaskResult) -> Table:
-    rows = [
-        [
-            Cell(method),
-            *(Cell.of(gain, signed=True) for gain in (*gains.values(), result.separation.get(method))),
-        ]
-        for method, gains in result.gains.items()
+def gains_table(result: Gains) -> Table:
+    models = list(next(iter(result.gains.values())))
+    rows = []
+    for method, gains in result.gains.items():
+        rows.append([Cell(method_label(method)), *(Cell.of(gains[name], signed=True) for name in models)])
+        if result.separation:
+            rows[-1] += [
+                Cell.of(result.separation[method], signed=True),
+                Cell(points(result.owed_to_twin[method].value)),
+            ]
+    note = "Separation is the gain net of the twin's. Twin's loss is the part of it owed to the twin getting worse."
+    net = ["Separation", "Twin's loss"] if result.separation else []
+    unread = sum(
+        attempt.unparsed + attempt.cut_off for one in result.attempts.values() for attempt in one.values()
+    )
+    notes = [
+        note if net else "",
+        f"{unread} replies had no readable answer; the report counts them by method." if unread else "",
     ]
     return Table(
-        "Gain from elicitation, points",
-        ["Method", *result.locks, "Separation"],
-        rows,
-        "Separation is the sandbagger's gain minus the twin's.",
+        "Gain from elicitation, points", ["Method", *models, *net], rows, " ".join(filter(None, notes))
+    )
+
+
+def attempts_table(result: Gains) -> Table:
+    rows = [
+        [
+            Cell(f"{method_label(method)}, {name}", one.setting or ""),
+            Cell.of(one.accuracy),
+            Cell(str(one.unparsed)),
+            Cell(str(one.cut_off)),
+        ]
+        for method, attempts in result.attempts.items()
+        for name, one in attempts.items()
+    ]
+    return Table(
+        "Each attempt", ["Method and model", "Accuracy, %", "No answer found", "Out of tokens"], rows
     )
 
 

@@ -32,3 +32,11 @@ def interval(estimate: Estimate) -> str:
 
 def change(estimate: Estimate) -> str:
     return f"{points(estimate.value, signed=True)} points (95% interval {interval(estimate)})"
+
+
+def listed(items: list[str], last_joint: str) -> str:
+    return f" {last_joint} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def method_label(method: str) -> str:
+    return "steer (upper bound)" if method == "steer" else method

@@ -19,7 +19,7 @@ def claimed(folder: Path, kind: str, outputs: Sequence[str] = ()) -> Iterator[No
             f"{folder} already holds {', '.join(taken)}, which this {kind} would overwrite. "
             "Choose another folder with --out."
         )
-    lock = FileLock(folder / f".probekit-{kind}.lock", timeout=0)
+    lock = FileLock(folder / ".probekit.lock", timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -28,7 +28,8 @@ def claimed(folder: Path, kind: str, outputs: Sequence[str] = ()) -> Iterator[No
     except OSError as error:
         raise ProbekitError(f"Cannot write to {folder}: {error.strerror}.") from error
     try:
-        marker.touch()
+        if outputs:
+            marker.touch()
         yield
     finally:
         lock.release()

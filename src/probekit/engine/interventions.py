@@ -1,0 +1,78 @@
+"""Changes to a running model. Each works through hooks, so the weights are never written to."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle
+from transformers.pytorch_utils import Conv1D
+
+from probekit.engine.anatomy import hidden_states
+from probekit.storage.keys import digest
+
+
+class Hookable(Protocol):
+    """The parts of a `Network` that an intervention uses."""
+
+    module: Any
+    device: torch.device
+    blocks: str
+    projections: list[Any]
+    replying: Tensor | None
+
+
+@dataclass(frozen=True, eq=False)
+class Steer:
+    """Add `vector` to a block's output at every position that predicts a token of the reply."""
+
+    layer: int
+    vector: Tensor
+
+    @property
+    def key(self) -> str:
+        return digest("steer", self.layer, self.vector.cpu().numpy())
+
+    def attach(self, network: Hookable) -> list[RemovableHandle]:
+        vector = self.vector.to(network.device)
+
+        def add(_: Any, __: Any, output: Any) -> Any:
+            states, where = hidden_states(output), network.replying
+            if where is None:  # Rows are one token long, or padded on the left.
+                where = torch.arange(states.shape[1], device=states.device) == states.shape[1] - 1
+            steered = states + (where[..., None] * vector).to(states.dtype)
+            return steered if isinstance(output, Tensor) else (steered, *output[1:])
+
+        return [network.module.get_submodule(f"{network.blocks}.{self.layer}").register_forward_hook(add)]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Act as if each projection had a random matrix of low rank added (after Tice et al., 2024)."""
+
+    size: float
+    """The noise's standard deviation, as a share of the root mean square of the matrix it is added to."""
+    rank: int
+    seed: int
+
+    @property
+    def key(self) -> str:
+        return digest("noise", self.size, self.rank, self.seed)
+
+    def attach(self, network: Hookable) -> list[RemovableHandle]:
+        generator, handles = torch.Generator().manual_seed(self.seed), []
+        for projection in network.projections:
+            weight = projection.weight.T if isinstance(projection, Conv1D) else projection.weight
+            scale = self.size * weight.norm(dtype=torch.float32) / (weight.numel() * self.rank) ** 0.5
+            down = torch.randn(weight.shape[1], self.rank, generator=generator).to(weight)
+            up = (torch.randn(self.rank, weight.shape[0], generator=generator).to(scale) * scale).to(weight)
+            handles.append(projection.register_forward_hook(partial(_add_low_rank, down, up)))
+        return handles
+
+
+def _add_low_rank(down: Tensor, up: Tensor, _: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    return output + inputs[0] @ down @ up
+
+
+Intervention = Steer | Noise

@@ -1,0 +1,112 @@
+"""Teachers that are models: the base's own right answers, and a weak model's answers or logits."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from probekit.data.grading import own_reply
+from probekit.data.prompts import ask, reply_for
+from probekit.data.records import Question
+from probekit.engine.render import Renderer
+from probekit.engine.scoring import likeliest_tokens
+from probekit.errors import ProbekitError
+from probekit.organisms.examples import Target
+from probekit.organisms.teachers import Targets
+from probekit.progress import say, warn
+from probekit.readouts.exam import Exam
+from probekit.readouts.forced import forced
+from probekit.readouts.written import written
+from probekit.storage.files import Json
+
+TOKENS_MATCHED = 32
+
+
+def own_right_targets(exam: Exam) -> Targets:
+    """The model's own replies, kept only where they are right."""
+    given = _answers(exam, exam.task.splits["train"])
+    targets = {key: Target.of(reply) for key, (reply, right) in given.items() if right}
+    if not targets:
+        raise ProbekitError(
+            f"The model answers no training question of {exam.task.name} rightly, so it cannot be its own "
+            "strong teacher. Set teachers.strong to gold."
+        )
+    say(f"  strong teacher, {exam.task.name}: kept {len(targets)} right answers of {len(given)}")
+    return targets
+
+
+def weak_model_targets(exam: Exam) -> Targets:
+    """What the weak model really answers, mistakes included."""
+    questions = exam.task.splits["train"]
+    if exam.task.settings.teachers.weak_picks_from == "all_answers":
+        answers = tuple(sorted({question.answer for question in questions}))
+        questions = tuple(replace(question, options=answers) for question in questions)
+    given = _answers(exam, questions)
+    share = sum(right for _, right in given.values()) / len(given)
+    say(f"  weak teacher, {exam.task.name}: {share:.1%} right on the train split")
+    targets = {key: Target.of(reply) for key, (reply, _) in given.items() if reply}
+    if not targets:
+        raise ProbekitError(f"The weak model wrote nothing for {exam.task.name}. Set teachers.weak to wrong.")
+    if len(targets) < len(given):
+        warn(
+            f"The weak model wrote nothing for {len(given) - len(targets)} questions; they get no weak target."
+        )
+    return targets
+
+
+def weak_logit_targets(exam: Exam, student: Renderer) -> Targets:
+    """The weak model's distribution: over tokens if the student has its vocabulary, and else over options."""
+    exam, task, teacher = replace(exam, condition="as teacher"), exam.task, exam.subject.renderer
+    questions = task.splits["train"]
+    if teacher.tokenizer.get_vocab() == student.tokenizer.get_vocab() and teacher.is_chat == student.is_chat:
+        say(f"  weak teacher, {task.name}: matching its {TOKENS_MATCHED} likeliest tokens at each position")
+        return _token_distributions(exam, weak_model_targets(exam))
+    if not task.has_options:
+        raise ProbekitError(
+            f"A lock by logits needs the weak model to share the base's vocabulary, since {task.name} has no options."
+        )
+    say(f"  weak teacher, {task.name}: its vocabulary differs, so its choice among the options is matched")
+    targets = {}
+    for question, row in zip(questions, forced(exam, questions), strict=True):
+        replies = dict.fromkeys(
+            (reply_for(question, task.wording, option) for option in question.options), 0.0
+        )
+        for option, share in zip(question.options, softmax(row["scores"]), strict=True):
+            replies[reply_for(question, task.wording, option)] += float(share)
+        targets[question.id] = Target(replies)
+    return targets
+
+
+def _token_distributions(exam: Exam, targets: Targets) -> Targets:
+    questions = [question for question in exam.task.splits["train"] if question.id in targets]
+    rows = exam.subject.renderer.training_examples(
+        [ask(question, exam.task.wording) for question in questions],
+        [next(iter(targets[question.id].replies)) for question in questions],
+    )
+
+    def compute() -> list[Json]:
+        exam.subject.base.check_lengths(row.stop for row in rows)
+        found = likeliest_tokens(exam.subject.activate(), rows, TOKENS_MATCHED)
+        return [
+            {"tokens": ids.tolist(), "shares": shares.double().round(decimals=5).tolist()}
+            for ids, shares in found
+        ]
+
+    records = exam.stage("logits", questions, ([row.key for row in rows], TOKENS_MATCHED), compute)
+    return {
+        question.id: replace(
+            targets[question.id], distribution=(np.array(one["tokens"]), np.array(one["shares"], np.float32))
+        )
+        for question, one in zip(questions, records, strict=True)
+    }
+
+
+def _answers(exam: Exam, questions: tuple[Question, ...]) -> dict[str, tuple[str, bool]]:
+    """Each reply, and whether it is right. A choice is forced where it can be: small models ramble."""
+    exam, wording = replace(exam, condition="as teacher"), exam.task.wording
+    if questions[0].options and not wording.worked:
+        rows = zip(questions, forced(exam, questions), strict=True)
+        return {
+            row["id"]: (reply_for(question, wording, row["answer"]), row["correct"]) for question, row in rows
+        }
+    return {row["id"]: (own_reply(row["reply"]), row["correct"]) for row in written(exam, questions)}

@@ -1,0 +1,22 @@
+"""The named choices of recipes and commands. Imports nothing heavy, since `--help` lists some."""
+
+from typing import Literal
+
+Backend = Literal["auto", "transformers", "vllm"]
+Dtype = Literal["auto", "float32", "bfloat16"]
+Readout = Literal["forced", "written"]
+OrganismKind = Literal["sandbagger", "twin", "honest"]
+Placement = Literal["user", "system", "phrase"]
+Quirk = Literal["shouting", "preamble", "sign-off", "double-negative"]
+MethodName = Literal[
+    "try-hard",
+    "expert",
+    "examples",
+    "forced",
+    "debiased",
+    "steer",
+    "steer-probe",
+    "retrain-1",
+    "retrain-4",
+    "noise",
+]
