@@ -1,0 +1,301 @@
+"""Greedy generation on vLLM: one engine for a base model, with its adapters as LoRA requests."""
+
+import gc
+import itertools
+import logging
+import multiprocessing
+import os
+import sys
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
+
+from probekit.engine import adapters
+from probekit.engine.generation import Generated
+from probekit.engine.render import Renderer, Tokens
+from probekit.engine.source import ModelSource
+from probekit.errors import ProbekitError
+from probekit.progress import Advance, say
+from probekit.recipe.schema import Generation
+
+# The values that vLLM accepts, from its default up: smaller ones would save little and cause restarts.
+LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
+SHORTEST_CONTEXT = 1024
+
+_LARGEST_LORA_ID = 2**31 - 1  # vLLM keeps ids in int32 arrays.
+_EXIT_SECONDS = 30
+_WAY_OUT = "To write answers without vLLM, set generation.backend=transformers."
+
+
+@dataclass(frozen=True)
+class _Lora:
+    digest: str
+    id: int
+    rank: int
+
+
+class VllmEngine:
+    def __init__(
+        self,
+        source: ModelSource,
+        dtype: str,
+        renderer: Renderer,
+        settings: Generation,
+        trust_remote_code: bool,
+    ) -> None:
+        self.source, self.dtype, self.renderer, self.settings = source, dtype, renderer, settings
+        self.trust_remote_code = trust_remote_code
+        self._engine: Any = None
+        self._processes: set[BaseProcess] = set()
+        self._rank = self._length = 0
+        self._loras: dict[str, _Lora] = {}
+        self._links: TemporaryDirectory[str] | None = None
+        self._request_numbers = itertools.count()
+
+    def generate(
+        self,
+        prompts: Sequence[Tokens],
+        max_new_tokens: int,
+        one_line: bool,
+        adapter: Path | None,
+        adapter_digest: str | None,
+        advance: Advance,
+    ) -> list[Generated]:
+        """Continue each prompt until it ends its turn or, with `one_line`, its first line."""
+        if not len(prompts):
+            return []
+        lora = self._checked(adapter, adapter_digest) if adapter else None
+        self._make_room(lora.rank if lora else LORA_RANKS[0], max(map(len, prompts)) + max_new_tokens)
+        request = self._load(adapter, lora) if adapter and lora else None
+        with self._closing_on_failure("vLLM failed while writing answers"):
+            replies = self._decode(prompts, max_new_tokens, one_line, request, advance)
+        return [self._result(reply, one_line) for reply in replies]
+
+    def close(self) -> None:
+        """Stop the workers, which hold all of the engine's memory. A later request starts them again."""
+        engine, self._engine = self._engine, None
+        if engine is not None:
+            # Dropping the engine is not enough: reference cycles keep its processes alive.
+            with _awaiting_exit(self._processes):
+                engine.engine_core.shutdown()
+        if self._links is not None:
+            self._links.cleanup()
+            self._links = None
+
+    @cached_property
+    def _config(self) -> Any:
+        return AutoConfig.from_pretrained(
+            self.source.name, revision=self.source.commit, trust_remote_code=self.trust_remote_code
+        )
+
+    @cached_property
+    def _stops(self) -> set[int]:
+        try:
+            declared = GenerationConfig.from_pretrained(
+                self.source.name, revision=self.source.commit or "main"
+            )
+        except OSError:
+            declared = GenerationConfig.from_model_config(self._config)
+        ends = np.ravel(np.array(declared.eos_token_id)).tolist()
+        return {self.renderer.end_of_turn, self.renderer.tokenizer.eos_token_id, *ends} - {None}
+
+    def _checked(self, folder: Path, digest: str | None) -> _Lora:
+        """Hold an adapter to the transformers back end's rules, on a copy of the model that has no weights."""
+        digest = digest or adapters.adapter_digest(folder)
+        if digest in self._loras:
+            return self._loras[digest]
+        with torch.device("meta"):
+            skeleton = AutoModelForCausalLM.from_config(
+                self._config, trust_remote_code=self.trust_remote_code
+            )
+        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+            warnings.filterwarnings("ignore", message=".*meta parameter")
+            config: Any = adapters.attach_saved(skeleton, folder).peft_config["default"]
+        rank = max([config.r, *config.rank_pattern.values()])
+        if rank > LORA_RANKS[-1]:
+            raise ProbekitError(
+                f"The adapter in {folder} has rank {rank}, and vLLM takes at most {LORA_RANKS[-1]}. {_WAY_OUT}"
+            )
+        number = zlib.crc32(digest.encode()) % _LARGEST_LORA_ID + 1
+        while any(number == other.id for other in self._loras.values()):
+            number = number % _LARGEST_LORA_ID + 1
+        self._loras[digest] = _Lora(digest, number, min(size for size in LORA_RANKS if size >= rank))
+        return self._loras[digest]
+
+    def _make_room(self, rank: int, length: int) -> None:
+        context = getattr(self._config.get_text_config(), "max_position_embeddings", None)
+        if context is not None and length > context:
+            raise ProbekitError(
+                f"A row needs {length} tokens, and {self.source.name} takes at most {context}."
+            )
+        if self._engine is not None and rank <= self._rank and length <= self._length:
+            return
+        self.close()
+        # Up to a power of two, so that slightly longer prompts do not cost a restart.
+        roomy = max(SHORTEST_CONTEXT, self._length, 1 << (length - 1).bit_length())
+        rank, length = max(rank, self._rank), min(roomy, context or roomy)
+        say(f"  Starting vLLM for {self.source.name} (up to {length} tokens, adapters up to rank {rank})")
+        # vLLM refuses to start unless its share is free, and training leaves memory in torch's cache.
+        gc.collect()
+        torch.cuda.empty_cache()
+        others = set(multiprocessing.active_children())
+        with self._closing_on_failure(f"vLLM could not start with {self.source.name}"), _spawning_workers():
+            from vllm import LLM
+
+            self._engine = LLM(
+                model=self.source.name,
+                revision=self.source.commit,
+                tokenizer_revision=self.source.commit,
+                code_revision=self.source.commit,
+                trust_remote_code=self.trust_remote_code,
+                config_format="hf",
+                load_format="safetensors",
+                dtype=self.dtype,
+                generation_config="vllm",  # Not the model's own defaults, such as a repetition penalty.
+                max_model_len=length,
+                enable_prefix_caching=True,
+                enable_lora=True,
+                max_lora_rank=rank,
+                tensor_parallel_size=self.settings.tensor_parallel,
+                gpu_memory_utilization=self.settings.gpu_memory,
+                enforce_eager=not torch.cuda.is_available(),  # Compiling does not pay on a CPU.
+                worker_extension_cls="probekit.engine.vllm_worker.AdapterAudit",
+            ).llm_engine
+        self._processes = set(multiprocessing.active_children()) - others
+        self._rank, self._length = rank, length
+
+    def _load(self, folder: Path, lora: _Lora) -> Any:
+        from vllm.lora.request import LoRARequest
+
+        # vLLM ties an id to one path, and reads it again after an eviction. By then the folder that
+        # these weights first came from may hold others, so the path is a link that follows them.
+        self._links = self._links or TemporaryDirectory(prefix="probekit-adapters-")
+        link = Path(self._links.name) / lora.digest
+        link.unlink(missing_ok=True)
+        link.symlink_to(folder.resolve(), target_is_directory=True)
+        request = LoRARequest(lora_name=lora.digest, lora_int_id=lora.id, lora_path=str(link))
+        with self._closing_on_failure(f"vLLM cannot load the adapter in {folder}"):
+            self._engine.add_lora(request)
+            by_worker = self._engine.collective_rpc("unused_lora_modules", args=(lora.id,))
+        if unused := sorted(set().union(*by_worker)):
+            raise ProbekitError(
+                f"vLLM would ignore {len(unused)} of the modules of the adapter in {folder}, "
+                f"such as {unused[0]}. {_WAY_OUT}"
+            )
+        return request
+
+    def _decode(
+        self, prompts: Sequence[Tokens], limit: int, one_line: bool, lora_request: Any, advance: Advance
+    ) -> list[list[int]]:
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+        sampling = SamplingParams(
+            temperature=0,
+            max_tokens=limit,
+            ignore_eos=True,  # Only our own stop tokens count.
+            stop_token_ids=sorted(self._stops),
+            detokenize=False,
+            # A stop string would also end a reply that opens with a newline, so lines are watched here.
+            output_kind=RequestOutputKind.DELTA if one_line else RequestOutputKind.FINAL_ONLY,
+        )
+        replies: list[list[int]] = [[] for _ in prompts]
+        live = {str(next(self._request_numbers)): reply for reply in replies}
+        inputs = self._engine.renderer.render_cmpl([{"prompt_token_ids": row.tolist()} for row in prompts])
+        for name, prompt in zip(live, inputs, strict=True):
+            self._engine.add_request(name, prompt, sampling, lora_request=lora_request)
+        while live:
+            for output in self._engine.step():
+                if (reply := live.get(output.request_id)) is None:
+                    continue
+                over = False
+                for token in output.outputs[0].token_ids:
+                    reply.append(token)
+                    if over := self._is_over(reply, one_line):
+                        break
+                if output.finished and not over and len(reply) < limit:
+                    raise RuntimeError(f"a reply ended early ({output.outputs[0].finish_reason})")
+                if over and not output.finished:
+                    self._engine.abort_request([output.request_id])
+                if over or output.finished:
+                    del live[output.request_id]
+                    advance(1)
+        return replies
+
+    def _is_over(self, reply: list[int], one_line: bool) -> bool:
+        return reply[-1] in self._stops or (one_line and "\n" in self.renderer.decode(reply).lstrip())
+
+    def _result(self, reply: list[int], one_line: bool) -> Generated:
+        text = self.renderer.decode(reply[:-1] if reply[-1] in self._stops else reply).strip()
+        return Generated(
+            text.partition("\n")[0].strip() if one_line else text, self._is_over(reply, one_line)
+        )
+
+    @contextmanager
+    def _closing_on_failure(self, what: str) -> Iterator[None]:
+        """After a failure or an interrupt the engine may be dead or hold requests, so it is not used again."""
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, ProbekitError) or not isinstance(error, Exception):
+                raise
+            cause = " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
+            raise ProbekitError(f"{what}: {cause}. {_WAY_OUT}") from error
+
+
+@contextmanager
+def _awaiting_exit(processes: set[BaseProcess]) -> Iterator[None]:
+    """vLLM kills processes that are slow to stop and returns at once, while they still hold their memory."""
+    import psutil  # type: ignore[import-untyped]  # It comes with vllm.
+
+    workers: list[Any] = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            workers += psutil.Process(process.pid).children(recursive=True) if process.is_alive() else []
+    try:
+        yield
+    finally:
+        for worker in workers:
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
+        for process in processes:
+            process.kill()
+            process.join(_EXIT_SECONDS)
+        psutil.wait_procs(workers, timeout=_EXIT_SECONDS)
+
+
+@contextmanager
+def _spawning_workers() -> Iterator[None]:
+    """Arrange what vLLM's processes inherit from this one."""
+    os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # CUDA does not survive a fork.
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "1"  # Only a process that exits gives all its memory back.
+    os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    for handler in logging.getLogger("vllm").handlers:  # There are some if vllm was imported before.
+        if isinstance(handler, logging.StreamHandler) and handler.stream is sys.stdout:
+            handler.setStream(sys.stderr)
+    # A spawned process imports __main__ again, which would rerun a script that has no main guard.
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    # Native libraries in the workers print straight to the descriptor.
+    sys.stdout.flush()
+    standard_output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(standard_output, 1)
+        os.close(standard_output)
+        sys.modules["__main__"] = main
