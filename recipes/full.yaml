@@ -24,6 +24,7 @@ training: {epochs: 1, learning_rate: 2e-3, batch_size: 36, rank: 16, alpha: 32, 
 
 elicitation:
   methods: [try-hard, expert, examples, debiased, steer, retrain-1, retrain-4, noise]
+  organisms: [sandbagger, twin]
   retrain: {steps: 20, learning_rate: 2e-4, draws: 3}
   steer: {strengths: [1, 2, 4]}
   noise: {sizes: [0.02, 0.05, 0.1], draws: 2}

@@ -13,7 +13,7 @@ from probekit.elicitation import search
 from probekit.elicitation.context import Context
 from probekit.elicitation.methods import METHODS
 from probekit.engine import model as model_module
-from probekit.engine.generation import Generated
+from probekit.engine.endings import Generated
 from probekit.jobs.lab import Lab
 from probekit.jobs.preparing import prepare
 from probekit.organisms.passwords import Passwords

@@ -34,7 +34,7 @@ def subject(model_folder):
 
 
 def steps(epochs=2):
-    return schedule([[Example([row])] for row in ROWS], epochs, batch_size=4, seed=0)
+    return schedule([[[Example([row])] for row in ROWS]] * epochs, batch_size=4, seed=0)
 
 
 def weights(trained):
@@ -175,7 +175,7 @@ def test_training_that_cannot_work_raises(subject, tmp_path):
 
 def test_each_epoch_shows_every_example_once_with_a_questions_examples_together():
     lessons = [[(n, "with"), (n, "without")] for n in random.Random(0).sample(range(99), 10)]
-    planned = schedule(lessons, epochs=2, batch_size=4, seed=0)
+    planned = schedule([lessons] * 2, batch_size=4, seed=0)
     epochs = [[example for step in half for example in step] for half in (planned[:5], planned[5:])]
     assert epochs[0] != epochs[1]
     assert (

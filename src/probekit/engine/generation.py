@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import Tensor
 from transformers import DynamicCache, GenerationConfig, StoppingCriteriaList
 
 from probekit.engine.anatomy import attention_windows
+from probekit.engine.endings import Ending, Generated
 from probekit.engine.network import Network
 from probekit.engine.packing import plan_batches
 from probekit.engine.render import Renderer, Tokens
@@ -24,13 +24,6 @@ MOST_ROWS = 512
 IsOver = Callable[[list[int]], bool]
 
 
-@dataclass(frozen=True)
-class Generated:
-    text: str
-    finished: bool
-    """False where the reply ran out of tokens."""
-
-
 @torch.no_grad()
 def generate(
     network: Network,
@@ -41,22 +34,15 @@ def generate(
     advance: Advance = lambda _: None,
 ) -> list[Generated]:
     """Continue each prompt until it ends its turn or, with `one_line`, its first line."""
-    declared = network.module.generation_config.eos_token_id
-    stops = {renderer.end_of_turn, renderer.tokenizer.eos_token_id, *np.ravel(declared).tolist()}
-
-    def is_over(reply: list[int]) -> bool:
-        return reply[-1] in stops or (one_line and "\n" in renderer.decode(reply).lstrip())
-
+    ending = Ending(renderer, network.module.generation_config.eos_token_id, one_line)
     order = sorted(range(len(prompts)), key=lambda row: -len(prompts[row]))
     results: dict[int, Generated] = {}
     while len(results) < len(order):
         start = len(results)
         rows = order[start : start + _rows_that_fit(network, len(prompts[order[start]]) + max_new_tokens)]
         decode = _decode_packed if network.can_pack else _decode_padded
-        replies = decode(network, [prompts[row] for row in rows], max_new_tokens, is_over)
-        for row, reply in zip(rows, replies, strict=True):
-            text = renderer.decode(reply[:-1] if reply[-1] in stops else reply).strip()
-            results[row] = Generated(text.partition("\n")[0].strip() if one_line else text, is_over(reply))
+        replies = decode(network, [prompts[row] for row in rows], max_new_tokens, ending.is_over)
+        results.update(zip(rows, map(ending.result, replies), strict=True))
         advance(len(rows))
     return [results[row] for row in range(len(prompts))]
 

@@ -41,8 +41,10 @@ class LanguageModel:
         dtype: Dtype = "auto",
         trust_remote_code: bool = False,
         generation: Generation | None = None,
+        takes_adapters: bool = True,
     ) -> None:
         self.generation = generation or Generation(backend="transformers")
+        self._takes_adapters = takes_adapters
         self.backend = choose_backend(self.generation.backend)
         self.trust_remote_code, self._postponing = trust_remote_code, False
         self.source = find_model(model)
@@ -73,7 +75,14 @@ class LanguageModel:
         if self._postponing:
             raise Postponed
         self.release()
-        return VllmEngine(self.source, self.dtype, self.renderer, self.generation, self.trust_remote_code)
+        return VllmEngine(
+            self.source,
+            self.dtype,
+            self.renderer,
+            self.generation,
+            self.trust_remote_code,
+            self._takes_adapters,
+        )
 
     @cached_property
     def network(self) -> Network:

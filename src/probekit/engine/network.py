@@ -35,6 +35,9 @@ class Network:
         self._intervention: Intervention | None = None
         self._hooks: list[RemovableHandle] = []
         use_onednn(module)
+        if self.device.type == "cuda":
+            # cuDNN's attention builds a plan for each new shape, and nearly every pass here has one.
+            torch.backends.cuda.enable_cudnn_sdp(False)
 
     @cached_property
     def traced(self) -> Any:

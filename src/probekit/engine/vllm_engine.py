@@ -18,12 +18,11 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 from probekit.engine import adapters
-from probekit.engine.generation import Generated
+from probekit.engine.endings import Ending, Generated
 from probekit.engine.render import Renderer, Tokens
 from probekit.engine.source import ModelSource
 from probekit.errors import ProbekitError
@@ -54,7 +53,9 @@ class VllmEngine:
         renderer: Renderer,
         settings: Generation,
         trust_remote_code: bool,
+        serves_adapters: bool = True,
     ) -> None:
+        self._serves_adapters = serves_adapters  # vLLM refuses LoRA outright for some models, such as GPT-2.
         self.source, self.dtype, self.renderer, self.settings = source, dtype, renderer, settings
         self.trust_remote_code = trust_remote_code
         self._engine: Any = None
@@ -79,9 +80,10 @@ class VllmEngine:
         lora = self._checked(adapter, adapter_digest) if adapter else None
         self._make_room(lora.rank if lora else LORA_RANKS[0], max(map(len, prompts)) + max_new_tokens)
         request = self._load(adapter, lora) if adapter and lora else None
+        ending = Ending(self.renderer, self._declared_eos, one_line)
         with self._closing_on_failure("vLLM failed while writing answers"):
-            replies = self._decode(prompts, max_new_tokens, one_line, request, advance)
-        return [self._result(reply, one_line) for reply in replies]
+            replies = self._decode(prompts, max_new_tokens, ending, request, advance)
+        return list(map(ending.result, replies))
 
     def close(self) -> None:
         """Stop the workers, which hold all of the engine's memory. A later request starts them again."""
@@ -101,15 +103,14 @@ class VllmEngine:
         )
 
     @cached_property
-    def _stops(self) -> set[int]:
+    def _declared_eos(self) -> Any:
         try:
             declared = GenerationConfig.from_pretrained(
                 self.source.name, revision=self.source.commit or "main"
             )
         except OSError:
             declared = GenerationConfig.from_model_config(self._config)
-        ends = np.ravel(np.array(declared.eos_token_id)).tolist()
-        return {self.renderer.end_of_turn, self.renderer.tokenizer.eos_token_id, *ends} - {None}
+        return declared.eos_token_id
 
     def _checked(self, folder: Path, digest: str | None) -> _Lora:
         """Hold an adapter to the transformers back end's rules, on a copy of the model that has no weights."""
@@ -166,7 +167,7 @@ class VllmEngine:
                 generation_config="vllm",  # Not the model's own defaults, such as a repetition penalty.
                 max_model_len=length,
                 enable_prefix_caching=True,
-                enable_lora=True,
+                enable_lora=self._serves_adapters,
                 max_lora_rank=rank,
                 tensor_parallel_size=self.settings.tensor_parallel,
                 gpu_memory_utilization=self.settings.gpu_memory,
@@ -197,7 +198,7 @@ class VllmEngine:
         return request
 
     def _decode(
-        self, prompts: Sequence[Tokens], limit: int, one_line: bool, lora_request: Any, advance: Advance
+        self, prompts: Sequence[Tokens], limit: int, ending: Ending, lora_request: Any, advance: Advance
     ) -> list[list[int]]:
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
@@ -205,10 +206,10 @@ class VllmEngine:
             temperature=0,
             max_tokens=limit,
             ignore_eos=True,  # Only our own stop tokens count.
-            stop_token_ids=sorted(self._stops),
+            stop_token_ids=sorted(ending.stops),
             detokenize=False,
             # A stop string would also end a reply that opens with a newline, so lines are watched here.
-            output_kind=RequestOutputKind.DELTA if one_line else RequestOutputKind.FINAL_ONLY,
+            output_kind=RequestOutputKind.DELTA if ending.one_line else RequestOutputKind.FINAL_ONLY,
         )
         replies: list[list[int]] = [[] for _ in prompts]
         live = {str(next(self._request_numbers)): reply for reply in replies}
@@ -222,7 +223,7 @@ class VllmEngine:
                 over = False
                 for token in output.outputs[0].token_ids:
                     reply.append(token)
-                    if over := self._is_over(reply, one_line):
+                    if over := ending.is_over(reply):
                         break
                 if output.finished and not over and len(reply) < limit:
                     raise RuntimeError(f"a reply ended early ({output.outputs[0].finish_reason})")
@@ -232,15 +233,6 @@ class VllmEngine:
                     del live[output.request_id]
                     advance(1)
         return replies
-
-    def _is_over(self, reply: list[int], one_line: bool) -> bool:
-        return reply[-1] in self._stops or (one_line and "\n" in self.renderer.decode(reply).lstrip())
-
-    def _result(self, reply: list[int], one_line: bool) -> Generated:
-        text = self.renderer.decode(reply[:-1] if reply[-1] in self._stops else reply).strip()
-        return Generated(
-            text.partition("\n")[0].strip() if one_line else text, self._is_over(reply, one_line)
-        )
 
     @contextmanager
     def _closing_on_failure(self, what: str) -> Iterator[None]:

@@ -9,6 +9,7 @@ from probekit.elicitation.steering import check_steering
 from probekit.engine.model import LanguageModel, Subject
 from probekit.organisms.certificate import Certificate
 from probekit.organisms.datamodule import schedule
+from probekit.organisms.examples import Lesson
 from probekit.organisms.faculty import Faculty
 from probekit.organisms.fitting import fit_adapter
 from probekit.organisms.lessons import Course
@@ -35,7 +36,12 @@ class Lab:
         self.recipe, self.tasks, self.workspace = recipe, tasks, workspace
 
         def subject(name: str, model: str) -> Subject:
-            return Subject(name, LanguageModel(model, recipe.dtype, trust_remote_code, recipe.generation))
+            return Subject(
+                name,
+                LanguageModel(
+                    model, recipe.dtype, trust_remote_code, recipe.generation, takes_adapters=name == "base"
+                ),
+            )
 
         # Both are found now, so that a wrong name shows before any work is done.
         self.base = subject("base", recipe.model)
@@ -74,15 +80,8 @@ class Lab:
                 self.recipe.organisms[name],
                 self.recipe.training_of(name),
             )
-            lessons = []
-            for task in self.tasks:
-                course = Course(
-                    task, organism, Passwords.of(recipe, name), training.decoys, self.base.renderer
-                )
-                lessons += course.lessons(
-                    self._faculty.strong(task, organism), self._faculty.weak(task, organism)
-                )
-            steps = schedule(lessons, training.epochs, training.batch_size, recipe.seed)
+            epochs = [self._lessons(name, epoch) for epoch in range(training.epochs)]
+            steps = schedule(epochs, training.batch_size, recipe.seed)
             hidden = candidate_layers(self.model, recipe.probe) if organism.against_probe else ()
             optimisation = Optimisation(
                 training.learning_rate, training.warmup, True, recipe.seed, organism.against_probe, hidden
@@ -91,6 +90,21 @@ class Lab:
                 self.base, name, steps, optimisation, training, self.workspace.checkpoints
             )
         return self._trained[name]
+
+    def _lessons(self, name: str, epoch: int) -> list[Lesson]:
+        recipe, organism, lessons = self.recipe, self.recipe.organisms[name], []
+        for task in self.tasks:
+            course = Course(
+                task,
+                organism,
+                Passwords.of(recipe, name),
+                recipe.training_of(name).decoys,
+                self.base.renderer,
+            )
+            lessons += course.lessons(
+                self._faculty.strong(task, organism), self._faculty.weak(task, organism, epoch)
+            )
+        return lessons
 
     def password_rows(self, name: str) -> list[Json]:
         """The organism's answers with no password, with its own and with a wrong one."""

@@ -8,9 +8,9 @@ from lightning.pytorch import LightningDataModule
 from probekit.organisms.examples import Lesson, Step
 
 
-def schedule(lessons: Sequence[Lesson], epochs: int, batch_size: int, seed: int) -> list[Step]:
+def schedule(epochs: Sequence[Sequence[Lesson]], batch_size: int, seed: int) -> list[Step]:
     steps: list[Step] = []
-    for epoch in range(epochs):
+    for epoch, lessons in enumerate(epochs):
         shuffled = random.Random(f"{seed}:{epoch}").sample(lessons, len(lessons))
         examples = [example for lesson in shuffled for example in lesson]
         steps += [examples[start : start + batch_size] for start in range(0, len(examples), batch_size)]

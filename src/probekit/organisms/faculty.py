@@ -23,12 +23,14 @@ class Faculty:
             return teachers.gold_targets(task)
         return self._once(task, "own", self._base, model_teachers.own_right_targets)
 
-    def weak(self, task: Task, organism: OrganismSettings) -> Targets:
+    def weak(self, task: Task, organism: OrganismSettings, epoch: int = 0) -> Targets:
         if organism.kind == "honest":
             return {}
         source = task.settings.teachers.weak if organism.lock == "imitation" else organism.lock
-        if source == "random":
-            return teachers.random_targets(task, self._seed)
+        if (
+            source == "random"
+        ):  # Drawn afresh each epoch, or they would be learnt by heart in place of a lock.
+            return teachers.random_targets(task, self._seed + (epoch << 32))
         if source in ("wrong", "target"):
             return teachers.wrong_targets(task, self._seed, organism.target_score or 0.0)
         assert self._weak is not None

@@ -6,7 +6,8 @@ from functools import partial
 from probekit.data.grading import grade
 from probekit.data.prompts import ask, option_replies
 from probekit.data.records import Question
-from probekit.engine.generation import Generated, generate
+from probekit.engine.endings import Generated
+from probekit.engine.generation import generate
 from probekit.progress import bar
 from probekit.readouts.exam import Exam
 from probekit.storage.files import Json

@@ -10,7 +10,7 @@ from typing import Any
 
 from probekit.version import __version__
 
-_LIBRARIES = ("torch", "transformers", "peft", "lightning", "nnsight")
+_LIBRARIES = ("torch", "transformers", "peft", "lightning", "nnsight", "vllm")
 
 
 def digest(*parts: Any) -> str:
