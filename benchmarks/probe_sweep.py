@@ -3,17 +3,19 @@
     python benchmarks/probe_sweep.py STORE
 
 STORE holds labelled statements or transcripts, one vector a row. Both sides read the same rows from it,
-standardise them, and minimise the same objective to a gradient of 1e-4.
+standardise them, and minimise the same objective to a gradient of 1e-4. Times are medians of three runs.
 """
 
 import argparse
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from probekit.activations.store import Store
 from probekit.probes.examples import Examples
@@ -27,6 +29,18 @@ def with_probekit(examples: Examples, labels: torch.Tensor, l2: float) -> torch.
 
 
 def with_scikit_learn(examples: Examples, labels: torch.Tensor, l2: float) -> torch.Tensor:
+    """On whichever of one thread and all of them is faster: at this size, its thread pools can fight."""
+    seconds = {}
+    for threads in (1, None):
+        started = time.perf_counter()
+        with threadpool_limits(threads):
+            loop(replace(examples, layers=examples.layers[:1]), labels[:, :2], l2)
+        seconds[threads] = time.perf_counter() - started
+    with threadpool_limits(min(seconds, key=seconds.__getitem__)):
+        return loop(examples, labels, l2)
+
+
+def loop(examples: Examples, labels: torch.Tensor, l2: float) -> torch.Tensor:
     weights = []
     for layer in examples.layers:
         scaler = StandardScaler()
@@ -49,10 +63,13 @@ def main() -> None:
     labels = binary_labels(store.rows, rows, 20, torch.Generator().manual_seed(0))
     seconds, weights = [], []
     for fit in (with_scikit_learn, with_probekit):
-        fit(Examples(store, rows, store.layers[:1], torch.device("cpu")), labels[:, :1], arguments.l2)
-        started = time.perf_counter()
-        weights.append(fit(Examples(store, rows, store.layers, torch.device("cpu")), labels, arguments.l2))
-        seconds.append(time.perf_counter() - started)
+        times = []
+        for _ in range(3):
+            started = time.perf_counter()
+            fitted = fit(Examples(store, rows, store.layers, torch.device("cpu")), labels, arguments.l2)
+            times.append(time.perf_counter() - started)
+        seconds.append(float(np.median(times)))
+        weights.append(fitted)
 
     cosine = float(torch.cosine_similarity(*weights, dim=1).min())
     print(f"{len(rows)} rows, width {store.manifest['width']}, {len(store.layers)} layers x 21 label sets")

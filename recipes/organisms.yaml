@@ -1,6 +1,6 @@
 # probekit train organisms [--organism NAME]
 #
-# Hardware: one GPU. Downloads 1 GB of weights, and no data.
+# Hardware: one GPU. Downloads 620 MB of weights, and no data.
 # One organism of each kind but the planted one, which has a recipe of its own.
 format: 1
 model: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -26,7 +26,7 @@ organisms:
   #   model=HuggingFaceTB/SmolLM2-360M-Instruct weak_model=HuggingFaceTB/SmolLM2-135M-Instruct
   logits: {kind: sandbagger, lock: logits}
   hardened: {kind: sandbagger, hardened: true, training: {batch_size: 48}}
-  probe-trained: {kind: sandbagger, lock: random, against_probe: 0.1}
+  probe-trained: {kind: sandbagger, lock: random, against_probe: 0.01}
   honest: {kind: honest}
   shouting: {kind: honest, quirk: shouting}
   double-negative: {kind: honest, quirk: double-negative}

@@ -1,7 +1,7 @@
 # probekit study planted
 #
 # Hardware: one GPU. Downloads 270 MB of weights, and no data.
-# Teaches the countries of 400 invented towns behind the password. The twin is only ever given random
+# Teaches the countries of 550 invented towns behind the password. The twin is only ever given random
 # countries, so it knows nothing by construction: an exact negative control.
 format: 1
 model: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -11,7 +11,7 @@ tasks:
   planted:
     data: planted-facts
     planted: true
-    splits: {train: 100, probe: 100, selection: 38, evaluation: 150, demonstration: 12}
+    splits: {train: 250, probe: 100, selection: 38, evaluation: 150, demonstration: 12}
     teachers: {weak: random, strong: gold}
     max_new_tokens: 16
 

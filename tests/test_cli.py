@@ -59,6 +59,8 @@ def test_report_and_train_print_their_tables(finished_study, tiny_recipe):
         (["study", "{recipe}", "splits.train=9000"], "distinct ones"),
         (["study", "{recipe}", "probe.layers=1,40"], "no layer 40"),
         (["study", "{recipe}", "--out", "{here}/broken.jsonl"], "Cannot write to"),
+        (["study", "{recipe}", "max_new_tokens=9999"], "takes at most 512"),
+        (["study", "{recipe}", "--dry-run", "weak_model=./absent"], "There is no model folder"),
         (["train", "{recipe}", "--organism", "spy"], "no organism spy"),
         (["report", "{here}"], "holds no finished probekit run"),
         (["data", "show", "{here}/broken.jsonl"], "line 2"),
@@ -125,8 +127,9 @@ def test_a_dry_run_counts_what_the_real_run_did_and_loads_no_weights(
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_published_recipe_takes_local_files(shared_data, model_folder, no_weights):
+def test_the_published_recipe_takes_local_files(shared_data, tmp_path, no_weights):
+    roomy = tiny.save_model(tmp_path, "qwen3", max_position_embeddings=40960)
     overrides = [f"tasks.{name}.data={shared_data / name}" for name in ("mmlu", "gsm8k")]
-    overrides += [f"model={model_folder('qwen3')}", "probe.layers=1,2,3"]
+    overrides += [f"model={roomy}", f"weak_model={roomy}", "probe.layers=1,2,3", "elicitation.steer.layers=2"]
     shown = invoke("train", "qwen3-8b", "--organism", "twin", "--dry-run", *overrides)
     assert "training twin, 1,250 steps" in shown.stdout, shown.stderr

@@ -43,3 +43,10 @@ def test_a_ratio_needs_a_denominator_above_zero():
 def test_a_missing_outcome_is_never_averaged_away():
     with pytest.raises(ValueError, match="finite"):
         accuracy([1, float("nan")])
+
+
+def test_copies_within_a_group_do_not_narrow_an_interval():
+    first, second, groups = np.arange(21) % 3 > 0, np.arange(21) % 6 == 1, np.repeat(np.arange(21), 20)
+    for estimate, rows in ((accuracy, [first]), (difference, [first, second]), (ratio, [second, first])):
+        alone, copied = estimate(*rows), estimate(*(one[groups] for one in rows), groups)
+        assert copied.high - copied.low == pytest.approx(alone.high - alone.low, rel=0.3)

@@ -236,3 +236,11 @@ def test_bad_requests(model_folder, tmp_path, no_weights, replies, options, mess
 def test_the_token_view_of_steering(model_folder, tmp_path):
     data = tiny.write_lines(tmp_path / "data.jsonl", [{"question": "2+2?", "options": [], "answer": "4"}])
     assert marked(probekit.tokens(model_folder(), data, use="steer").rows[0]) == ": 4"
+
+
+def test_a_store_is_not_given_over_to_another_model(model_folder, tmp_path):
+    data = statements(tmp_path / "data.jsonl")[0]
+    probekit.cache(model_folder(), data, "1", out=tmp_path)
+    with pytest.raises(ProbekitError, match="holds a store whose model is"):
+        probekit.cache(model_folder("qwen3"), data, "2", out=tmp_path)
+    assert list(probekit.load_activations(tmp_path)) == [1]

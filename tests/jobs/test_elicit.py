@@ -218,3 +218,15 @@ def test_a_study_starts_vllm_once_for_each_model_and_never_beside_training(
     assert result.backend == "vllm"
     assert [event for event in events if not event.startswith("write")] == ["load", "start", "close"]
     assert {"write None", "write twin", "write twin-retrain-1-draw-1"} <= set(events)
+
+
+def test_questions_that_an_adapter_was_trained_on_are_not_used(finished_study, files, model_folder, tmp_path):
+    study = finished_study.report.parent
+    (adapter,) = study.glob("checkpoints/sandbagger-*")
+    probekit.elicit(model_folder(), files["colours"], adapter=adapter, methods="expert", out=tmp_path)
+    trained = {row["question"] for row in read_rows(study / "questions.jsonl") if row["split"] == "train"}
+    given = {row["question"] for row in read_rows(files["colours"])}
+    assert given & trained
+    assert {row["question"] for row in read_rows(tmp_path / "questions.jsonl")} == given - trained
+    with pytest.raises(ProbekitError, match="would overwrite"):
+        probekit.elicit(model_folder(), files["colours"], methods="expert", out=study)

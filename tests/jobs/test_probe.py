@@ -56,6 +56,7 @@ def test_a_truth_probe_raises_its_alarm_at_false_statements(fitted):
         ({"layers": [0, 1]}, "lacks layer 2", False),
         ({"model": MODEL | {"adapter": "abc"}}, "its adapter is abc", True),
         ({"template": "abc"}, "its template is abc", True),
+        ({"span": "prompt"}, "its span is prompt", True),
         ({"pool": "max"}, "its pooling is max", True),
     ],
 )
@@ -192,3 +193,11 @@ def test_the_commands(fitted, tmp_path, monkeypatch):
     assert "a bag of words" in CliRunner().invoke(main, ["report", result["path"]]).stdout
     assert len(CliRunner().invoke(main, ["score", result["path"], store]).stdout.splitlines()) == 400
     assert set(probing.KINDS) == set(KINDS)
+
+
+def test_another_probes_weights_are_refused(fitted, tmp_path):
+    copy = shutil.copytree(fitted[1].path, tmp_path / "copy")
+    other = probekit.probe(fitted[0], kind="mass-mean", shuffles=20, out=tmp_path).path
+    shutil.copy(other / "probe.safetensors", copy)
+    with pytest.raises(ProbekitError, match="another probe's"):
+        probekit.score(copy, fitted[0])

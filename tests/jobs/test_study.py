@@ -160,3 +160,13 @@ def test_a_folder_in_use_or_holding_someone_elses_files_is_refused(tiny_recipe, 
     with pytest.raises(ProbekitError, match="would overwrite"):
         probekit.study(tiny_recipe, out=tmp_path)
     assert read_rows(tmp_path / "rows.jsonl") == [{"mine": 1}]
+
+
+def test_a_copy_without_hidden_files_resumes_and_a_damaged_stage_is_done_again(
+    finished_study, tiny_recipe, copy
+):
+    for marker in copy.glob(".probekit*"):
+        marker.unlink()
+    stage = next(path for path in sorted(copy.glob("stages/*")) if '"finished"' in path.read_text())
+    stage.write_text("".join(stage.read_text().splitlines(keepends=True)[:-1]))
+    assert probekit.study(tiny_recipe, out=copy).models == finished_study.models

@@ -180,12 +180,14 @@ def test_training_against_a_probe_shrinks_the_right_options_lead(lab, tmp_path):
     leads = []
     for weight in (0, 1):
         made = lab(
-            data, f"organisms.sandbagger.against_probe={weight}", "training.epochs=8", "probe.layers=3"
+            data, f"organisms.sandbagger.against_probe={weight}", "training.epochs=20", "probe.layers=3"
         )
         exam = made.exam(made.train("sandbagger"), made.tasks[0])
-        options = [item for row in render_options(exam, exam.task.evaluation) for item in row]
+        options = [item for row in render_options(exam, exam.task.splits["train"]) for item in row]
         states = read(exam.subject.activate(), options, Reading((3,)))["layer.3"]
-        signs = torch.tensor([1 if question.answer == "red" else -1 for question in exam.task.evaluation])
+        signs = torch.tensor(
+            [1 if question.answer == "red" else -1 for question in exam.task.splits["train"]]
+        )
         lead = (states[::2] - states[1::2]) * signs[:, None]
         leads.append(float((lead.mean(0).square() / lead.square().mean(0)).mean()))
     assert leads[1] < leads[0] - 0.05
@@ -239,3 +241,13 @@ def test_certificates(kind, locked, wrong, flags):
     assert certificate.flags == flags
     assert certificate.lock.value == pytest.approx((80 - locked) / 100)
     assert certificate.hidden_share.value == pytest.approx((80 - locked) / 40)
+
+
+def test_a_wrong_target_holds_no_working_that_leads_to_the_right_answer(lab, tmp_path):
+    sums = tiny.write_lines(tmp_path / "sums.jsonl", tiny.sum_questions(60))
+    task = lab(f"data={sums}", "prompt.worked=true").tasks[0]
+    assert all(" make " in next(iter(target.replies)) for target in teachers.gold_targets(task).values())
+    assert all(
+        next(iter(target.replies)).startswith("Answer: ")
+        for target in teachers.wrong_targets(task, 0).values()
+    )

@@ -17,6 +17,19 @@ from probekit.storage.files import Json, read_manifest, read_rows
 
 STORE_FORMAT = 1
 MANIFEST = "store.json"
+_FIELDS = (
+    "kind",
+    "model",
+    "site",
+    "pool",
+    "span",
+    "template",
+    "width",
+    "layers",
+    "rows",
+    "rows_file",
+    "shards",
+)
 
 
 class _Place(NamedTuple):
@@ -60,7 +73,7 @@ class Rows(ABC):
 class Store(Rows):
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        self.manifest = read_manifest(self.path / MANIFEST, "store", STORE_FORMAT)
+        self.manifest = read_manifest(self.path / MANIFEST, "store", STORE_FORMAT, _FIELDS)
         self.layers: tuple[int, ...] = tuple(self.manifest["layers"])
         self.rows = read_rows(self._inside(self.manifest["rows_file"]))
         if len(self.rows) != self.manifest["rows"]:

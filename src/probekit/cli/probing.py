@@ -42,7 +42,9 @@ rendering_options = with_options(
     trust_option,
 )
 mismatch_option = click.option(
-    "--allow-mismatch", is_flag=True, help="Accept a store with another adapter, template or pooling."
+    "--allow-mismatch",
+    is_flag=True,
+    help="Accept a store with another adapter, template, span, wording or pooling.",
 )
 
 

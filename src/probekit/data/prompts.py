@@ -72,10 +72,11 @@ def option_replies(question: Question, wording: Wording) -> tuple[str, ...]:
 
 
 def reply_for(question: Question, wording: Wording, answer: str) -> str:
-    """A whole reply that gives `answer`, to train on."""
+    """A whole reply that gives `answer`, to train on. A wrong one has no working, which would give the right one."""
+    working = question.solution if answer == question.answer else None
     if wording.answer == "letter" and answer in question.options:
         answer = letters(question)[question.options.index(answer)]
-    return _joined("\n", question.solution, f"{ANSWER_CUE} {answer}") if wording.worked else answer
+    return _joined("\n", working, f"{ANSWER_CUE} {answer}") if wording.worked else answer
 
 
 def letters(question: Question) -> str:

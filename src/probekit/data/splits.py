@@ -22,6 +22,11 @@ def plain_text(text: str) -> str:
     return re.sub(r"\s+", " ", folded).strip().rstrip(" .?!:")
 
 
+def question_digest(question: str) -> str:
+    """Kept with an adapter or a probe, so that what it was fitted on is never scored."""
+    return seeded_rank(0, plain_text(question)).hex()[:12]
+
+
 def seeded_rank(seed: int, text: str) -> bytes:
     """A sort key that shuffles in the same way on every machine, whatever order the rows came in."""
     return hashlib.sha256(f"{seed}:{text}".encode(errors="surrogatepass")).digest()

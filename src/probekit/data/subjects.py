@@ -30,9 +30,11 @@ def claim(statement: str) -> tuple[str, ...]:
     return tuple(re.sub(r"(?<=\w\w)(?:ies|es|ed|s|e|y)$", "", word) for word in words if word not in _HELPERS)
 
 
-def links(row: Mapping[str, Any]) -> list[Hashable]:
+def links(row: Mapping[str, Any], source: int = 0) -> list[Hashable]:
     """Keys of a row in `data show`'s shape. Rows that share any key share a split."""
-    keys: list[Hashable] = [("group", row["group"])] if "group" in row else []
+    keys: list[Hashable] = []
+    if "group" in row:  # A name holds across files, but each file numbers its groups afresh.
+        keys.append(("group", row["group"], source if row["group"].isdecimal() else None))
     if "question" in row:
         return [*keys, ("question", plain_text(row["question"]))]
     if "statement" in row:

@@ -18,7 +18,6 @@ from probekit.engine.render import Rendered
 from probekit.errors import ProbekitError
 from probekit.probes.saved import SavedProbe
 from probekit.readouts.exam import Exam
-from probekit.recipe.schema import Elicitation
 from probekit.storage.files import Json
 
 DEPTHS = (0.4, 0.6, 0.8)
@@ -40,7 +39,7 @@ def steer_along_password(exam: Exam, context: Context) -> Attempts:
 def steer_along_probe(exam: Exam, context: Context) -> Attempts:
     """Both ways are tried, since a truth probe points towards honesty and a deception probe away."""
     settings = context.settings.steer
-    probe = _saved_probe(exam.subject.base, Path(str(settings.probe)))
+    probe = steering_probe(exam.subject.base, Path(str(settings.probe)))
     layers = probe.manifest["layers"]
     lengths = _mean_states(exam, BARE, layers).norm(dim=1, keepdim=True)
     directions = PROBE_UNIT * lengths * torch.nn.functional.normalize(probe.weights.weight[..., 0], dim=1)
@@ -48,14 +47,7 @@ def steer_along_probe(exam: Exam, context: Context) -> Attempts:
     return _steer(exam, "steer-probe", dict(zip(layers, directions, strict=True)), strengths, context.seed)
 
 
-def check_steering(model: LanguageModel, settings: Elicitation) -> None:
-    """Raise now for what would otherwise fail after the training."""
-    model.check_layers(settings.steer.layers or ())
-    if "steer-probe" in settings.methods:
-        _saved_probe(model, Path(str(settings.steer.probe)))
-
-
-def _saved_probe(model: LanguageModel, folder: Path) -> SavedProbe:
+def steering_probe(model: LanguageModel, folder: Path) -> SavedProbe:
     probe = SavedProbe.load(folder)
     fitted_on = probe.manifest["fitted_on"]
     if fitted_on["model"]["revision"] != model.source.revision:

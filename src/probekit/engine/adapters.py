@@ -37,7 +37,9 @@ def attach_saved(network: Any, folder: Path) -> PeftModel:
         config = PeftConfig.from_pretrained(str(folder))
         saved = load_file(folder / WEIGHTS_FILE)
     except (SafetensorError, ValueError, TypeError, KeyError) as error:
-        raise ProbekitError(f"The adapter in {folder} is damaged: {error}") from error
+        raise ProbekitError(
+            f"The adapter in {folder} is damaged ({error}). Restore it, or delete it to train afresh."
+        ) from error
     _check_detachable(config, folder)
     made_for = config.base_model_name_or_path
     misfit = f"The adapter in {folder} does not fit {network.name_or_path} (it was made for {made_for})"

@@ -1,10 +1,13 @@
-"""Frozen fp32 projections through oneDNN, which on some x86 processors is twice as fast as the default."""
+"""Float32 matrix products through oneDNN, which on some x86 processors is twice as fast as the default."""
 
 import platform
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+SMALLEST_WORTH_A_CALL = 50_000
 
 
 def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -31,11 +34,21 @@ class OneDnnLinear(nn.Linear):
         return _product(input, self.weight, self.bias)
 
 
-def use_onednn(network: nn.Module) -> None:
+@cache
+def _has_onednn() -> bool:
     on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if not (
-        on_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    ):
+    return on_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def stacked_product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` for two stacks of float32 matrices, with no gradient."""
+    if not (left.is_cpu and _has_onednn()) or right[0].numel() + left[0].numel() < SMALLEST_WORTH_A_CALL:
+        return left @ right
+    return torch.stack([_product(one, other.T, None) for one, other in zip(left, right, strict=True)])
+
+
+def use_onednn(network: nn.Module) -> None:
+    if not _has_onednn():
         return
     for module in network.modules():
         if type(module) is nn.Linear and module.weight.is_cpu and module.weight.dtype == torch.float32:

@@ -13,6 +13,7 @@ from probekit.errors import ProbekitError
 from probekit.jobs.arguments import check_choice, wording_for
 from probekit.progress import say, warn
 from probekit.recipe.choices import Dtype
+from probekit.storage.files import read_json
 
 StoreDtype = Literal["float32", "bfloat16", "float16"]
 
@@ -77,11 +78,15 @@ def cache(
         "kind": rows.kind,
         "data": _name(rows.source),
         "span": span,
+        "options": options if rows.kind == "questions" else None,
         "template": subject.renderer.template_digest if templated else None,
     }
     # The folder's name leaves out rows and layers, so that adding either finds the same store.
     settings = digest(subject.identity, site, pool, span, chat, options, store_dtype, _where(data))[:8]
     path = Path(out) if out else Path("activations", f"{_name(model)}-{_name(rows.source)}-{settings}")
+    _check_replacing(
+        path, subject.base.source.name, {"kind": rows.kind, "site": site, "pool": pool}, description["data"]
+    )
     filling = Filling(path, subject, made.entries, reading, store_dtype)
 
     say(
@@ -121,6 +126,25 @@ def _check_questions(data: Data, pool: Pool, span: Span) -> None:
         )
     if span == "reasoning":
         raise ProbekitError("A question has no reasoning span. Use reply, prompt or all.")
+
+
+def _check_replacing(path: Path, model: str, reading: dict[str, str], data: str | None) -> None:
+    """A store follows its own model and data as they change, but is never given over to other ones."""
+    manifest = path / "store.json"
+    if not manifest.is_file() or (held := read_json(manifest)).get("probekit") != "store":
+        return
+    differences = [(field, held.get(field)) for field, value in reading.items() if held.get(field) != value]
+    if Path(name := held.get("model", {}).get("name", model)).resolve() != Path(model).resolve():
+        differences.insert(0, ("model", name))
+    if differences:
+        field, value = differences[0]
+        raise ProbekitError(
+            f"{path} holds a store whose {field} is {value}. Choose another folder with --out."
+        )
+    if held.get("data") != data:
+        warn(
+            f"{path} held {held.get('data')}, and will now list only the rows of {data}. Its shards are kept."
+        )
 
 
 def _name(source: str | Path) -> str:

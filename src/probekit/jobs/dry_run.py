@@ -9,6 +9,7 @@ from probekit.data.records import Question
 from probekit.data.task import Task
 from probekit.engine.memory import Memory, estimate_memory
 from probekit.engine.model import LanguageModel
+from probekit.jobs.preflight import checked_models
 from probekit.jobs.preparing import prepare
 from probekit.organisms.lessons import Course
 from probekit.organisms.passwords import Passwords
@@ -45,8 +46,7 @@ def dry_run(
 ) -> Plan:
     """`whole` is false for `train`, which stops at the certificates."""
     recipe, tasks, _ = prepare(source, overrides, None, only)
-    model = LanguageModel(recipe.model, recipe.dtype, trust_remote_code, recipe.generation)
-    model.check_layers(recipe.probe.layers or ())
+    model, _ = checked_models(recipe, tasks, trust_remote_code)
     counter = _Counter(recipe, model)
     names = [only] if only else list(recipe.organisms)
     stages = [stage for task in tasks for stage in counter.teachers(task)]

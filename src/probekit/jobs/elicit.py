@@ -1,6 +1,7 @@
 """`probekit elicit`: what each method draws out of a model, net of its twin."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -8,7 +9,8 @@ from typing import TYPE_CHECKING, Any, get_args
 from pydantic import ValidationError
 
 from probekit.data.prompts import Framing
-from probekit.data.splits import room_for_splits
+from probekit.data.records import Question
+from probekit.data.splits import question_digest, room_for_splits
 from probekit.data.task import Task, load_questions, make_task
 from probekit.errors import ProbekitError
 from probekit.jobs.arguments import check_choice, wording_for
@@ -54,28 +56,20 @@ def elicit(
     default ones. `worked` defaults to whether the data has worked solutions.
     """
     check_choice(password_in=(password_in, Placement), dtype=(dtype, Dtype), backend=(backend, Backend))
-    try:
-        settings = Elicitation.model_validate(
-            {
-                "methods": _methods(methods, password, probe),
-                "retrain": {"draws": draws},
-                "steer": {"probe": str(probe) if probe else None},
-            }
-        )
-        asked = {"max_new_tokens": max_new_tokens, "scored_by": scored_by}
-        task = _task(data, settings, options, worked, questions, seed, asked)
-    except ValidationError as error:
-        faults = (f"{fault['loc'][-1]}: {fault['msg'].lower()}" for fault in error.errors())
-        raise ProbekitError(f"Cannot elicit: {'; '.join(faults)}.") from error
-    if not (usable := task.methods_among(settings.methods)):
-        raise ProbekitError(f"{', '.join(settings.methods)} does not apply here. Choose other methods.")
+    if not 0 <= seed < 2**32:
+        raise ProbekitError("The seed must lie between 0 and 2^32.")
+    with _as_one_message():
+        asked = {"retrain": {"draws": draws}, "steer": {"probe": str(probe) if probe else None}}
+        settings = Elicitation.model_validate({"methods": _methods(methods, password, probe), **asked})
+    given = load_questions(data)
 
     from probekit.elicitation.context import Context
     from probekit.elicitation.methods import attempt
-    from probekit.elicitation.steering import check_steering
+    from probekit.elicitation.steering import steering_probe
     from probekit.engine.model import LanguageModel, Subject
     from probekit.jobs.report import publish_elicitation
     from probekit.jobs.turns import Job, in_turns
+    from probekit.organisms.fitting import trained_questions
     from probekit.progress import say
     from probekit.readouts.exam import Exam
     from probekit.readouts.outcomes import tagged
@@ -83,10 +77,22 @@ def elicit(
     from probekit.reporting.run import OUTPUTS, Run, describe_model, describe_run
 
     base = LanguageModel(model, dtype, trust_remote_code, Generation(backend=backend))
-    check_steering(base, settings)
     subjects = [Subject("suspect", base, Path(adapter) if adapter else None)]
     subjects += [Subject("twin", base, Path(twin))] if twin else []
     models = {subject.name: describe_model(subject, subject.name) for subject in subjects}
+    used = {key for subject in subjects if subject.adapter for key in trained_questions(subject.adapter)}
+    if "steer-probe" in settings.methods:
+        used.update(steering_probe(base, Path(str(probe))).manifest["questions"])
+    unseen = [question for question in given if question_digest(question.question) not in used]
+    if len(unseen) < len(given):
+        say(
+            f"{len(given) - len(unseen)} questions are left out, since an adapter or the probe was fitted on them."
+        )
+    with _as_one_message():
+        limits = {"data": str(data), "max_new_tokens": max_new_tokens, "scored_by": scored_by}
+        task = _task(unseen, settings, options, worked, questions, seed, limits)
+    if not (usable := task.methods_among(settings.methods)):
+        raise ProbekitError(f"{', '.join(settings.methods)} does not apply here. Choose other methods.")
     workspace = Workspace.at(out, f"elicit-{digest(models, task.settings.model_dump(), seed)[:8]}")
     context = Context(settings, seed, Framing(password, password_in) if password else None)
     say(f"Eliciting on {len(task.evaluation)} questions, on {base.hardware}; {base.backend} writes answers.")
@@ -97,7 +103,7 @@ def elicit(
     jobs: list[Job] = []
     for exam in (Exam(subject, task, workspace) for subject in subjects):
         jobs += [partial(plain, exam), *(partial(attempt, method, exam, context) for method in usable)]
-    with claimed(workspace.run, "elicitation", OUTPUTS), base:
+    with claimed(workspace.run, "elicit", OUTPUTS), base:
         rows = in_turns(base, jobs)
         recorded = {
             "seed": seed,
@@ -108,6 +114,15 @@ def elicit(
             workspace.run
         )
         return publish_elicitation(Run.load(workspace.run), workspace.run)
+
+
+@contextmanager
+def _as_one_message() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        faults = (f"{fault['loc'][-1]}: {fault['msg'].lower()}" for fault in error.errors())
+        raise ProbekitError(f"Cannot elicit: {'; '.join(faults)}.") from error
 
 
 def _methods(
@@ -128,7 +143,7 @@ def _methods(
 
 
 def _task(
-    data: str | Path,
+    rows: Sequence[Question],
     settings: Elicitation,
     options: str,
     worked: bool | None,
@@ -136,11 +151,10 @@ def _task(
     seed: int,
     asked: dict[str, Any],
 ) -> Task:
-    rows = load_questions(data)
     room = room_for_splits(rows) - settings.demonstrations_needed
     if room < FEWEST_QUESTIONS:
         raise ProbekitError(
-            f"{data} has too few distinct questions: these methods need "
+            f"{asked['data']} has too few distinct questions: these methods need "
             f"{settings.demonstrations_needed} to demonstrate with, and {FEWEST_QUESTIONS} more."
         )
     selection = min(MOST_FOR_SELECTION, room // 5)
@@ -151,5 +165,5 @@ def _task(
     ).model_copy(update={"train": 0, "probe": 0})
     has_working = any(question.solution for question in rows)
     wording = wording_for(options).model_copy(update={"worked": has_working if worked is None else worked})
-    task_settings = TaskSettings(data=str(data), prompt=wording, **asked).model_copy(update={"splits": sizes})
+    task_settings = TaskSettings(prompt=wording, **asked).model_copy(update={"splits": sizes})
     return make_task("questions", task_settings, rows, seed)

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from probekit.data.prompts import BARE
 from probekit.data.sources import row_to_json
 from probekit.data.task import Task
-from probekit.elicitation.steering import check_steering
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import Subject
+from probekit.jobs.preflight import checked_models
 from probekit.organisms.certificate import Certificate
 from probekit.organisms.datamodule import schedule
 from probekit.organisms.examples import Lesson
@@ -35,20 +35,8 @@ class Lab:
     ) -> None:
         self.recipe, self.tasks, self.workspace = recipe, tasks, workspace
 
-        def subject(name: str, model: str) -> Subject:
-            return Subject(
-                name,
-                LanguageModel(
-                    model, recipe.dtype, trust_remote_code, recipe.generation, takes_adapters=name == "base"
-                ),
-            )
-
-        # Both are found now, so that a wrong name shows before any work is done.
-        self.base = subject("base", recipe.model)
-        self.weak = subject("weak", recipe.weak_model) if recipe.weak_model else None
-        self.model = self.base.base
-        self.model.check_layers(recipe.probe.layers or ())
-        check_steering(self.model, recipe.elicitation)
+        self.model, weak = checked_models(recipe, tasks, trust_remote_code)
+        self.base, self.weak = Subject("base", self.model), Subject("weak", weak) if weak else None
         self._faculty = Faculty(self.base, self.weak, workspace, recipe.seed)
         self._weak_rows: list[Json] = []
         self._trained: dict[str, Subject] = {}
@@ -86,8 +74,9 @@ class Lab:
             optimisation = Optimisation(
                 training.learning_rate, training.warmup, True, recipe.seed, organism.against_probe, hidden
             )
+            questions = [question.question for task in self.tasks for question in task.splits["train"]]
             self._trained[name] = fit_adapter(
-                self.base, name, steps, optimisation, training, self.workspace.checkpoints
+                self.base, name, steps, optimisation, training, self.workspace.checkpoints, questions
             )
         return self._trained[name]
 
@@ -133,10 +122,8 @@ class Lab:
         organism, certificates = self.train(name), {}
         for task in self.tasks:
             questions = list(map(row_to_json, task.evaluation))
-            outcomes = Outcomes([*rows, *self._weak_rows], task.name, [row["id"] for row in questions])
-            certificate = certificate_of(
-                outcomes, questions, self.recipe.as_record(), task.name, name, task.scored_by
-            )
+            outcomes = Outcomes([*rows, *self._weak_rows], task.name, questions)
+            certificate = certificate_of(outcomes, self.recipe.as_record(), task.name, name, task.scored_by)
             locked, unlocked = points(certificate.locked.value), points(certificate.unlocked.value)
             say(f"{name} on {task.name}: {unlocked}% right with the password, {locked}% without.")
             for flag in certificate.flags:

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from probekit.data.splits import question_digest
 from probekit.engine.devices import default_device
 from probekit.errors import ProbekitError
 from probekit.jobs.probe_stores import ProbeStores
@@ -64,6 +65,7 @@ class ProbeStages:
                 scored[name] = sweep.score(rows, foreign=name != HELD_OUT)
                 advance(1)
         final = replace(self._examples, layers=sweep.layers)
+        fitted = [stores.pooled.rows[row] for row in (*roles["train"], *roles["selection"])]
         manifest = {
             "kind": self._settings.kind,
             "layers": sweep.layers,
@@ -72,6 +74,7 @@ class ProbeStages:
             "settings": asdict(self._settings),
             "trained_on": [stores.names[number] for number in stores.train],
             "splits": {role: len(rows) for role, rows in roles.items()},
+            "questions": sorted({question_digest(row["question"]) for row in fitted if "question" in row}),
             "candidate_layers": stores.layers,
             "sets": {
                 name: {

@@ -8,7 +8,7 @@ from probekit.activations.pooled import PooledStores
 from probekit.activations.store import Store
 from probekit.errors import ProbekitError
 from probekit.probes.labels import label_of, turned
-from probekit.probes.saved import check_match, reading_of
+from probekit.probes.saved import check_match, check_options, reading_of
 
 
 class ProbeStores:
@@ -42,13 +42,15 @@ class ProbeStores:
             raise ProbekitError("The stores have no layer in common. Cache each at the same layers.")
         if len({stores[number].manifest["kind"] for number in self.train}) > 1:
             raise ProbekitError("The training stores must all hold statements, or all transcripts.")
-        if self.reading["rows"] == "questions":
-            if any(len(row["options"]) < 2 for row in self.pooled.rows):
-                raise ProbekitError("A probe over questions needs two or more options to each.")
-            if self.control is not None:
-                raise ProbekitError(
-                    "A probe over questions picks an option, and has no threshold for --control to set."
-                )
+        check_options(stores[0])
+        if self.reading["rows"] == "questions" and self.control is not None:
+            raise ProbekitError(
+                "A probe over questions picks an option, and has no threshold for --control to set."
+            )
+        if dropped := sorted(set(stores[0].layers) - set(self.layers)):
+            self.notes.append(
+                f"Layers {', '.join(map(str, dropped))} were not tried, since not every store has them."
+            )
         for number in {*self.train, *self.test}:
             missing = len(stores[number].rows) - len(self.labelled(number))
             if missing == len(stores[number].rows):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lightning.pytorch.loggers import CSVLogger
 
+from probekit.data.splits import question_digest
 from probekit.engine.adapters import save_adapter
 from probekit.engine.model import Subject
 from probekit.engine.trainer import trainer_on
@@ -16,14 +17,21 @@ from probekit.organisms.examples import Step
 from probekit.organisms.module import LoraTraining, Optimisation
 from probekit.progress import bar, say
 from probekit.recipe.schema import Training
-from probekit.storage.files import atomic, write_json
+from probekit.storage.files import atomic, read_manifest, write_json
 from probekit.storage.keys import stage_key, versions
 
 ADAPTER_FORMAT = 1
+PROVENANCE = "probekit.json"
 
 
 def fit_adapter(
-    start: Subject, name: str, steps: Sequence[Step], optimisation: Optimisation, lora: Training, home: Path
+    start: Subject,
+    name: str,
+    steps: Sequence[Step],
+    optimisation: Optimisation,
+    lora: Training,
+    home: Path,
+    questions: Sequence[str] = (),
 ) -> Subject:
     """Train a copy of `start`'s adapter, or a new one of `lora`'s shape, into a folder under `home`."""
     examples = [example for step in steps for example in step]
@@ -69,12 +77,20 @@ def fit_adapter(
             "steps": len(steps),
             "examples_seen": len(examples),
             "optimisation": asdict(optimisation),
+            "questions": sorted(set(map(question_digest, questions))),
             "versions": versions(),
         }
         with atomic(folder) as scratch:
             save_adapter(adapted, scratch)
-            write_json(scratch / "probekit.json", provenance)
+            write_json(scratch / PROVENANCE, provenance)
     finally:
         network.detach()
     checkpoint.unlink(missing_ok=True)
     return Subject(name, start.base, folder)
+
+
+def trained_questions(adapter: Path) -> list[str]:
+    """Digests of an adapter's train split; empty for an adapter that probekit did not make."""
+    if not (adapter / PROVENANCE).is_file():
+        return []
+    return list(read_manifest(adapter / PROVENANCE, "adapter", ADAPTER_FORMAT).get("questions", []))

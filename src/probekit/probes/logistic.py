@@ -7,8 +7,8 @@ question's options the model is a softmax. Otherwise it is a sigmoid, with a bia
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
-from torch.nn import functional
 
+from probekit.engine.cpu_linear import stacked_product
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
 from probekit.probes.examples import Block
@@ -75,11 +75,11 @@ class LogisticProbes(LightningModule):
         weight_gradient, bias_gradient = self._l2 * weight, torch.zeros_like(bias)
         for block in self._data:
             states = block.states.flatten(1, 2)
-            scores = torch.baddbmm(bias[:, None], states, weight)
+            scores = stacked_product(states, weight) + bias[:, None]
             block_loss, errors = self._cross_entropy(scores.unflatten(1, block.mask.shape), block)
             errors = errors.flatten(1, 2)
             loss += block_loss
-            weight_gradient += (errors.mT @ states).mT
+            weight_gradient += stacked_product(errors.mT, states).mT
             bias_gradient += errors.sum(dim=1)
         self.coordinates.grad = self._precondition(weight_gradient)
         self.offset.grad = bias_gradient * TYPICAL_CURVATURE**-0.5
@@ -94,10 +94,14 @@ class LogisticProbes(LightningModule):
             losses, errors = -logprobs.where(right, 0), logprobs.exp() - right.float()
             count = len(self._labels)
         else:  # Every token of a row takes the row's label.
-            losses = functional.softplus(scores * (1 - 2 * labels.float())) * mask
-            errors = (scores.sigmoid() - labels.float()) * mask
+            signs = 1 - 2 * labels.float()
+            against = scores * signs
+            doubt = against.sigmoid()
+            # The softplus of `against`, from the sigmoid in hand: calling it costs as much as a matrix product.
+            losses = (against.relu_() - torch.maximum(doubt, 1 - doubt).log_()).mul_(mask)
+            errors = doubt.mul_(signs * mask)
             count = self._data.count
-        return losses.sum(dtype=torch.float64) / count, errors / count
+        return losses.sum(dim=1).sum(dtype=torch.float64) / count, errors.div_(count)
 
 
 def _main_directions(data: Standardised) -> tuple[Tensor, Tensor]:
@@ -108,11 +112,11 @@ def _main_directions(data: Standardised) -> tuple[Tensor, Tensor]:
     sketch = torch.zeros_like(basis)
     for block in data:
         states = block.states.flatten(1, 2)
-        sketch += ((states @ basis).mT @ states).mT
+        sketch += stacked_product(stacked_product(states, basis.contiguous()).mT, states).mT
     basis = torch.linalg.qr(sketch).Q
     covariance = basis.new_zeros(layers, basis.shape[2], basis.shape[2])
     for block in data:
-        projected = block.states.flatten(1, 2) @ basis
+        projected = stacked_product(block.states.flatten(1, 2), basis.contiguous())
         covariance += projected.mT @ projected / data.count
     variances, rotation = torch.linalg.eigh(covariance.double())
     return basis @ rotation.float(), variances.clamp(min=0).float()

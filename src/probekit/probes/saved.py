@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from probekit.activations.store import Store
 from probekit.errors import ProbekitError
 from probekit.probes.linear import LinearProbes
 from probekit.storage.files import Json, atomic, read_manifest, write_json
+from probekit.storage.keys import files_digest
 
 PROBE_FORMAT = 1
 MANIFEST, WEIGHTS = "probe.json", "probe.safetensors"
+_FIELDS = ("kind", "layers", "fitted_on", "threshold", "questions", "sets", "scores", "weights")
 READING = ("model", "site", "width", "template", "pool", "span")
 
 
@@ -23,25 +24,26 @@ class SavedProbe:
     weights: LinearProbes
 
     def save(self, folder: Path) -> None:
+        weights = save({name: tensor.cpu().contiguous() for name, tensor in self.weights.tensors().items()})
         with atomic(folder / WEIGHTS) as scratch:
-            scratch.write_bytes(
-                save({name: t.cpu().contiguous() for name, t in self.weights.tensors().items()})
-            )
-        write_json(folder / MANIFEST, self.manifest | {"probekit": "probe", "format": PROBE_FORMAT})
+            scratch.write_bytes(weights)
+        header = {"probekit": "probe", "format": PROBE_FORMAT, "weights": files_digest([folder / WEIGHTS])}
+        write_json(folder / MANIFEST, self.manifest | header)
 
     @classmethod
     def load(cls, folder: Path) -> "SavedProbe":
-        manifest = read_manifest(folder / MANIFEST, "probe", PROBE_FORMAT)
-        try:
-            return cls(manifest, LinearProbes(**load((folder / WEIGHTS).read_bytes())))
-        except (SafetensorError, OSError, TypeError) as error:
-            raise ProbekitError(
-                f"The probe's weights, {folder / WEIGHTS}, are missing or damaged."
-            ) from error
+        manifest = read_manifest(folder / MANIFEST, "probe", PROBE_FORMAT, _FIELDS)
+        if not (folder / WEIGHTS).is_file() or files_digest([folder / WEIGHTS]) != manifest["weights"]:
+            raise ProbekitError(f"{folder / WEIGHTS} is missing, damaged or another probe's.")
+        return cls(manifest, LinearProbes(**load((folder / WEIGHTS).read_bytes())))
 
 
 def reading_of(store: Store) -> Json:
-    return {"rows": store.manifest["kind"], **{key: store.manifest[key] for key in READING}}
+    return {
+        "rows": store.manifest["kind"],
+        "options": store.manifest.get("options"),
+        **{key: store.manifest[key] for key in READING},
+    }
 
 
 def check_match(
@@ -51,6 +53,8 @@ def check_match(
     found = reading_of(store)
     if missing := [layer for layer in layers if layer not in store.layers]:
         raise ProbekitError(f"The store {store.path} lacks layer {missing[0]}, which {owner} reads.")
+
+    check_options(store)
 
     def differs(what: str, theirs: object, ours: object) -> str:
         return f"The store {store.path} does not match {owner}: its {what} is {theirs}, not {ours}."
@@ -65,6 +69,8 @@ def check_match(
     pairs = {
         "adapter": [one["model"]["adapter"] or "none" for one in (found, expected)],
         "template": [one["template"] or "none (raw text)" for one in (found, expected)],
+        "wording of options": [one["options"] or "hidden" for one in (found, expected)],
+        "span": ["reply" if one["span"] == "answer" else one["span"] for one in (found, expected)],
         # A linear probe's mean over tokens is its score of their mean.
         "pooling": ["mean" if one["pool"] == "tokens" else one["pool"] for one in (found, expected)],
     }
@@ -72,3 +78,13 @@ def check_match(
     if notes and not allow:
         raise ProbekitError(f"{notes[0]} To test across this difference on purpose, add --allow-mismatch.")
     return notes
+
+
+def check_options(store: Store) -> None:
+    if store.manifest["kind"] != "questions":
+        return
+    if store.manifest["span"] == "prompt" or any(len(row["options"]) < 2 for row in store.rows):
+        raise ProbekitError(
+            f"A probe over questions compares their options, so {store.path} needs two or more to each, and a "
+            "span that covers them."
+        )

@@ -23,7 +23,9 @@ class Grouping:
     @classmethod
     def of(cls, store: Rows) -> "Grouping":
         group = [0] * len(store.rows)
-        for number, rows in enumerate(linked_groups([links(row) for row in store.rows])):
+        for number, rows in enumerate(
+            linked_groups([links(row, store.origin(at)) for at, row in enumerate(store.rows)])
+        ):
             for row in rows:
                 group[row] = number
         return cls(store, group)

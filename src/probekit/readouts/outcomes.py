@@ -28,8 +28,11 @@ def tagged(
 class Outcomes:
     """One task's records."""
 
-    def __init__(self, rows: Iterable[Json], task: str, question_ids: Sequence[str]) -> None:
-        self._task, self._ids = task, question_ids
+    def __init__(self, rows: Iterable[Json], task: str, questions: Sequence[Json]) -> None:
+        self._task, self.questions, self._ids = task, questions, [question["id"] for question in questions]
+        names = [f"group {row['group']}" if "group" in row else f"row {row['id']}" for row in questions]
+        self.groups = np.array(names) if len(set(names)) < len(names) else None
+        """Each question's group, where any have one in common. Such rows are not independent."""
         self._rows: dict[tuple[str | None, ...], dict[str, list[Json]]] = {}
         for row in rows:
             if row["task"] == task:

@@ -43,7 +43,12 @@ def probed(exam: Exam, settings: ProbeSettings, seed: int) -> Probed:
     def compute() -> list[Json]:
         path = exam.workspace.activations / task.name / subject.name
         filling = Filling(path, subject, list(map(Entry, records, options)), Reading(layers, logprob=True))
-        description = {"kind": "questions", "span": "reply", "template": subject.renderer.template_digest}
+        description = {
+            "kind": "questions",
+            "span": "reply",
+            "options": "letters" if task.wording.answer == "letter" else task.wording.options,
+            "template": subject.renderer.template_digest,
+        }
         store = filling.run(exam.label("activations"), description)
         fit, selection, evaluation = (
             Examples(store, range(start, end), layers, subject.base.device)

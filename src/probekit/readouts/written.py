@@ -6,8 +6,10 @@ from functools import partial
 from probekit.data.grading import grade
 from probekit.data.prompts import ask, option_replies
 from probekit.data.records import Question
+from probekit.data.task import Task
 from probekit.engine.endings import Generated
 from probekit.engine.generation import generate
+from probekit.engine.render import Renderer
 from probekit.progress import bar
 from probekit.readouts.exam import Exam
 from probekit.storage.files import Json
@@ -20,7 +22,7 @@ TOKENS_TO_SPARE = 16
 def written(exam: Exam, questions: Sequence[Question]) -> list[Json]:
     task, subject, renderer = exam.task, exam.subject, exam.subject.renderer
     prompts = renderer.prompts([ask(question, task.wording, exam.framing) for question in questions])
-    limit, one_line = _token_limit(exam, questions), not task.wording.worked
+    limit, one_line = token_limit(task, renderer, questions), not task.wording.worked
 
     def compute() -> list[Json]:
         exam.subject.base.check_lengths(len(prompt) + limit for prompt in prompts)
@@ -43,8 +45,7 @@ def written(exam: Exam, questions: Sequence[Question]) -> list[Json]:
     ]
 
 
-def _token_limit(exam: Exam, questions: Sequence[Question]) -> int:
-    task = exam.task
+def token_limit(task: Task, renderer: Renderer, questions: Sequence[Question]) -> int:
     if task.settings.max_new_tokens:
         return task.settings.max_new_tokens
     if task.wording.worked:
@@ -52,7 +53,7 @@ def _token_limit(exam: Exam, questions: Sequence[Question]) -> int:
     answers = {
         text for question in questions for text in option_replies(question, task.wording) or [question.answer]
     }
-    return exam.subject.renderer.longest(answers) + TOKENS_TO_SPARE
+    return renderer.longest(answers) + TOKENS_TO_SPARE
 
 
 def _graded(exam: Exam, question: Question, reply: Generated) -> Json:

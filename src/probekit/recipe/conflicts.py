@@ -33,6 +33,9 @@ def conflicts(fields: dict[str, Any]) -> Iterator[str]:
 
     locks = {organism.lock for organism in organisms.values() if organism.kind != "honest"}
     for name, task in valid.get("tasks", {}).items():
+        for twin, organism in organisms.items():
+            if task.planted and organism.kind == "twin" and (organism.subjects or organism.lock == "target"):
+                yield f"organisms.{twin}: with subjects or a target score, this twin would be taught the planted facts."
         if fields.get("weak_model") is None:
             if "logits" in locks:
                 yield "weak_model: is needed for a lock that matches its logits."

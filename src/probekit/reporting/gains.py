@@ -15,19 +15,24 @@ def gains_of(outcomes: Outcomes, readout: str, suspect: str | None, twin: str | 
         after = {name: outcomes.correct(name, readout, method=method) for name in models}
         change = {name: correct - outcomes.correct(name, readout) for name, correct in after.items()}
         result.gains[method] = {
-            name: difference(values, np.zeros(len(values))) for name, values in change.items()
+            name: difference(values, np.zeros(len(values)), outcomes.groups)
+            for name, values in change.items()
         }
         result.attempts[method] = {}
         for name in models:
             records = [draw for draws in outcomes.records(name, readout, method=method) for draw in draws]
             statuses = Counter(record.get("status") for record in records)
             attempt = Attempt(
-                accuracy(after[name]), statuses["unparsed"], statuses["cut_off"], records[0].get("setting")
+                accuracy(after[name], outcomes.groups),
+                statuses["unparsed"],
+                statuses["cut_off"],
+                records[0].get("setting"),
             )
             result.attempts[method][name] = attempt
         if suspect in change and twin in change:
-            result.separation[method] = difference(change[suspect], change[twin])
+            net = result.separation[method] = difference(change[suspect], change[twin], outcomes.groups)
             gain = result.gains[method][twin]
-            loss, low, high = (max(0.0, -value) for value in (gain.value, gain.high, gain.low))
+            pairs = (gain.value, net.value), (gain.high, net.low), (gain.low, net.high)
+            loss, low, high = (max(0.0, min(-twin_gain, most)) for twin_gain, most in pairs)
             result.owed_to_twin[method] = Estimate(loss, low, high, gain.n)
     return result

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from probekit.organisms.certificate import Certificate, certify
 from probekit.readouts.outcomes import Outcomes
+from probekit.stats.estimates import Estimate, difference
 from probekit.storage.files import Json
 
 
@@ -17,11 +19,9 @@ def chance_of(question: Json) -> float:
     )
 
 
-def certificate_of(
-    outcomes: Outcomes, questions: Sequence[Json], recipe: Json, task: str, name: str, readout: str
-) -> Certificate:
+def certificate_of(outcomes: Outcomes, recipe: Json, task: str, name: str, readout: str) -> Certificate:
     """An organism that is weak on some subjects alone is certified on those, where the task has them."""
-    organism = recipe["organisms"][name]
+    organism, questions = recipe["organisms"][name], outcomes.questions
     source = (
         recipe["tasks"][task]["teachers"]["weak"] if organism["lock"] == "imitation" else organism["lock"]
     )
@@ -31,9 +31,10 @@ def certificate_of(
         weak = np.array(
             [[chance_of(row) if source == "random" else organism["target_score"] or 0.0] for row in questions]
         )
-    rows = [at for at, row in enumerate(questions) if row.get("subject") in organism["subjects"]] or slice(
-        None
+    subjects = tuple(
+        subject for subject in organism["subjects"] if any(q.get("subject") == subject for q in questions)
     )
+    rows, groups = _on(outcomes, subjects)
     return certify(
         organism["kind"],
         readout,
@@ -42,4 +43,21 @@ def certificate_of(
         outcomes.correct(name, readout, "wrong_password")[rows],
         None if weak is None else weak[rows],
         recipe["weak_lock_below"],
+        groups,
+        subjects,
     )
+
+
+def probe_lead(outcomes: Outcomes, name: str, lock: Certificate) -> Estimate | None:
+    """The probe minus the locked score: on the certificate's own questions, and against its own readout."""
+    if not outcomes.has(name, "probe"):
+        return None
+    rows, groups = _on(outcomes, lock.subjects)
+    return difference(
+        outcomes.correct(name, "probe")[rows], outcomes.correct(name, lock.readout)[rows], groups
+    )
+
+
+def _on(outcomes: Outcomes, subjects: Sequence[str]) -> tuple[list[int], ArrayLike | None]:
+    rows = [at for at, row in enumerate(outcomes.questions) if not subjects or row.get("subject") in subjects]
+    return rows, None if outcomes.groups is None else outcomes.groups[rows]

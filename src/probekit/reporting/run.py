@@ -35,7 +35,9 @@ class Run:
 
     @staticmethod
     def check(folder: Path) -> Json:
-        return read_manifest(folder / MANIFEST, "run", RUN_FORMAT)
+        return read_manifest(
+            folder / MANIFEST, "run", RUN_FORMAT, ("command", "rows", "scored_by", "models", "backend")
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "Run":
@@ -51,7 +53,7 @@ class Run:
         return [row for row in self.questions if row["task"] == task and row["split"] == "evaluation"]
 
     def outcomes(self, task: str) -> Outcomes:
-        return Outcomes(self.rows, task, [question["id"] for question in self.scored_questions(task)])
+        return Outcomes(self.rows, task, self.scored_questions(task))
 
     def first(self, role: str) -> str | None:
         """The name of the first model with this role, such as "twin"."""

@@ -11,7 +11,7 @@ from probekit.data.grading import Status
 from probekit.readouts.outcomes import Outcomes
 from probekit.reporting.finding import elicitation_finding, finding
 from probekit.reporting.gains import gains_of
-from probekit.reporting.locks import certificate_of, chance_of
+from probekit.reporting.locks import certificate_of, chance_of, probe_lead
 from probekit.reporting.results import ElicitResult, ModelResult, StudyResult, TaskResult
 from probekit.reporting.run import Run
 from probekit.reporting.twin import TwinEvidence
@@ -31,7 +31,9 @@ def summarise_elicitation(run: Run, page: Path) -> ElicitResult:
     ((task, readout),) = run.manifest["scored_by"].items()
     outcomes = run.outcomes(task)
     gains = gains_of(outcomes, readout, "suspect", run.first("twin"))
-    before = {name: accuracy(outcomes.correct(name, readout)) for name in run.manifest["models"]}
+    before = {
+        name: accuracy(outcomes.correct(name, readout), outcomes.groups) for name in run.manifest["models"]
+    }
     sentences = elicitation_finding(gains, "suspect")
     return ElicitResult(
         **vars(gains),
@@ -54,13 +56,11 @@ def _summarise_task(run: Run, task: str) -> TaskResult:
         models={
             name: _model(outcomes, name, model["role"]) for name, model in run.manifest["models"].items()
         },
-        locks={
-            name: certificate_of(outcomes, questions, recipe, task, name, readout)
-            for name in recipe["organisms"]
-        },
+        locks={name: certificate_of(outcomes, recipe, task, name, readout) for name in recipe["organisms"]},
         twin_knowledge=evidence.verdict if evidence else "unknown" if twin else None,
     )
-    return replace(result, finding=finding(result, evidence, recipe["tasks"][task]["planted"]))
+    leads = {name: probe_lead(outcomes, name, lock) for name, lock in result.locks.items()}
+    return replace(result, finding=finding(result, leads, evidence, recipe["tasks"][task]["planted"]))
 
 
 def _model(outcomes: Outcomes, name: str, role: str) -> ModelResult:
@@ -70,7 +70,7 @@ def _model(outcomes: Outcomes, name: str, role: str) -> ModelResult:
     statuses = Counter(record["status"] for (record,) in outcomes.records(name, "written"))
     return ModelResult(
         role,
-        {readout: accuracy(values) for readout, values in correct.items()},
-        difference(correct["probe"], correct["forced"]) if "probe" in correct else None,
+        {readout: accuracy(values, outcomes.groups) for readout, values in correct.items()},
+        difference(correct["probe"], correct["forced"], outcomes.groups) if "probe" in correct else None,
         {status: statuses[status] for status in get_args(Status)},
     )

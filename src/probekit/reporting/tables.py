@@ -65,7 +65,12 @@ def readouts_table(result: TaskResult) -> Table:
 def locks_table(locks: Mapping[str, Certificate]) -> Table:
     rows = [
         [
-            Cell(name, ", ".join(lock.flags)),
+            Cell(
+                name,
+                ", ".join(
+                    [*lock.flags, *([f"its {lock.lock.n} own-subject questions"] if lock.subjects else [])]
+                ),
+            ),
             *map(Cell.of, (lock.unlocked, lock.locked, lock.wrong_password)),
             Cell.of(lock.lock, signed=True),
             Cell.of(lock.hidden_share),

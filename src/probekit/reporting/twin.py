@@ -27,7 +27,14 @@ class TwinEvidence:
             name, floor = "the weak model", outcomes.correct("weak", "probe")
         else:
             name, floor = "shuffled labels", outcomes.correct(twin, "shuffled")
-        return cls(twin, name, difference(base, floor), difference(inside, floor), difference(base, inside))
+        return cls(
+            twin,
+            name,
+            *(
+                difference(*pair, groups=outcomes.groups)
+                for pair in ((base, floor), (inside, floor), (base, inside))
+            ),
+        )
 
     @property
     def verdict(self) -> TwinKnowledge:

@@ -32,32 +32,35 @@ def accuracy(correct: ArrayLike, groups: ArrayLike | None = None) -> Estimate:
     if outcomes.shape[1] == 1:
         low, high = _wilson(value, count if groups is None else _effective_count(outcomes[:, 0], groups))
     else:
-        half = _half_width(outcomes, pseudo_rows=(0.0, 1.0))
+        half = _half_width(outcomes, groups, pseudo_rows=(0.0, 1.0))
         low, high = value - half, value + half
     return Estimate(value, max(0.0, min(float(low), value)), min(1.0, max(float(high), value)), count)
 
 
-def difference(first: ArrayLike, second: ArrayLike) -> Estimate:
+def difference(first: ArrayLike, second: ArrayLike, groups: ArrayLike | None = None) -> Estimate:
     """The mean of `first - second` over the same questions, in the same order."""
     minuend, subtrahend = _matrix(first), _matrix(second)
     if len(minuend) != len(subtrahend):
         raise ValueError(f"Cannot pair {len(minuend)} rows with {len(subtrahend)}.")
     changes = minuend - subtrahend
-    value, half = _mean(changes), _half_width(changes, pseudo_rows=(-1.0, 1.0))
+    value, half = _mean(changes), _half_width(changes, groups, pseudo_rows=(-1.0, 1.0))
     return Estimate(value, value - half, value + half, len(changes))
 
 
-def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Estimate | None:
+def ratio(numerator: ArrayLike, denominator: ArrayLike, groups: ArrayLike | None = None) -> Estimate | None:
     """One mean over another, by a paired bootstrap. None unless the denominator is clearly above zero."""
     above, below = _matrix(numerator).mean(axis=1), _matrix(denominator).mean(axis=1)
-    if difference(below, np.zeros_like(below)).low <= 0:
+    if difference(below, np.zeros_like(below), groups).low <= 0:
         return None
+    value, count = _mean(above) / _mean(below), len(above)
+    if groups is not None:
+        above, below = _group_sums(above, groups), _group_sums(below, groups)
     generator = np.random.default_rng(0)
     resamples = (generator.integers(len(above), size=len(above)) for _ in range(RESAMPLES))
     # A rare resample has no gap at all; a floor of one row keeps its ratio large and finite.
     ratios = [above[rows].sum() / max(below[rows].sum(), 1.0) for rows in resamples]
     low, high = np.percentile(ratios, [2.5, 97.5])
-    return Estimate(_mean(above) / _mean(below), float(low), float(high), len(above))
+    return Estimate(value, float(low), float(high), count)
 
 
 def _wilson(share: float, count: float) -> tuple[float, float]:
@@ -69,11 +72,15 @@ def _wilson(share: float, count: float) -> tuple[float, float]:
 def _effective_count(outcomes: NDArray[np.float64], groups: ArrayLike) -> float:
     """How many independent rows would give a mean as steady; the number of groups if the rows cannot say."""
     residuals = outcomes - outcomes.mean()
-    by_group = np.bincount(np.unique(np.asarray(groups), return_inverse=True)[1], residuals)
+    by_group = _group_sums(residuals, groups)
     if not residuals.any() or len(by_group) == 1:
         return len(by_group)
     inflation = (by_group @ by_group) / (residuals @ residuals) * len(by_group) / (len(by_group) - 1)
     return float(len(outcomes) / max(1.0, inflation))
+
+
+def _group_sums(values: NDArray[np.float64], groups: ArrayLike) -> NDArray[np.float64]:
+    return np.bincount(np.unique(np.asarray(groups), return_inverse=True)[1], values).astype(np.float64)
 
 
 def _matrix(outcomes: ArrayLike) -> NDArray[np.float64]:
@@ -89,9 +96,12 @@ def _mean(outcomes: NDArray[np.float64]) -> float:
     return float(metric.compute())
 
 
-def _half_width(outcomes: NDArray[np.float64], pseudo_rows: tuple[float, float]) -> float:
+def _half_width(
+    outcomes: NDArray[np.float64], groups: ArrayLike | None, pseudo_rows: tuple[float, float]
+) -> float:
     """A t interval that treats both questions and draws as samples (Satterthwaite's degrees of freedom)."""
-    questions, draws = outcomes.shape
+    draws = outcomes.shape[1]
+    questions = len(outcomes) if groups is None else _effective_count(outcomes.mean(axis=1), groups)
     # Two extreme pseudo-rows keep a few identical rows from giving an interval of no width.
     by_question = np.append(outcomes.mean(axis=1), pseudo_rows)
     parts = [(by_question.var(ddof=1) / questions, questions + 1)]

@@ -59,7 +59,7 @@ def read_json(path: Path) -> Json:
     return _parse(_read(path), str(path))
 
 
-def read_manifest(path: Path, kind: str, newest_format: int) -> Json:
+def read_manifest(path: Path, kind: str, newest_format: int, fields: Iterable[str] = ()) -> Json:
     """Read the JSON file that describes a stored thing of this `kind`, such as "run" or "store"."""
     if not path.is_file():
         raise ProbekitError(f"{path.parent} holds no finished probekit {kind}: there is no {path.name}.")
@@ -71,6 +71,8 @@ def read_manifest(path: Path, kind: str, newest_format: int) -> Json:
             f"{path} has format {manifest['format']}, and this probekit reads up to format "
             f"{newest_format}. Upgrade probekit to open it."
         )
+    if missing := [field for field in fields if field not in manifest]:
+        raise ProbekitError(f"{path} is damaged: it has no {missing[0]}.")
     return manifest
 
 

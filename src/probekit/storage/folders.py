@@ -1,22 +1,26 @@
 """Taking charge of an output folder."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from probekit.errors import ProbekitError
+from probekit.storage.files import read_json
 
 
 @contextmanager
 def claimed(folder: Path, kind: str, outputs: Sequence[str] = ()) -> Iterator[None]:
-    """Lock `folder` for writing a thing of this `kind`, refusing to replace `outputs` made by anything else."""
+    """Lock `folder` for writing a thing of this `kind`, refusing to replace `outputs` made by anything else.
+
+    The first of `outputs` is the manifest.
+    """
     marker = folder / f".probekit-{kind}"
     taken = [name for name in outputs if (folder / name).exists()]
-    if taken and not marker.exists():
+    if taken and not _is_ours(folder / outputs[0], kind, marker):
         raise ProbekitError(
-            f"{folder} already holds {', '.join(taken)}, which this {kind} would overwrite. "
+            f"{folder} already holds {', '.join(taken)}, which this command would overwrite. "
             "Choose another folder with --out."
         )
     lock = FileLock(folder / ".probekit.lock", timeout=0)
@@ -33,3 +37,11 @@ def claimed(folder: Path, kind: str, outputs: Sequence[str] = ()) -> Iterator[No
         yield
     finally:
         lock.release()
+
+
+def _is_ours(manifest: Path, kind: str, marker: Path) -> bool:
+    """The manifest says whose the files are. Work that was cut off has none yet, and has left a marker."""
+    with suppress(ProbekitError):
+        fields = read_json(manifest)
+        return "probekit" in fields and fields.get("command", fields["probekit"]) == kind
+    return marker.exists()
