@@ -4,7 +4,7 @@ from probekit.stats.estimates import Estimate
 
 FLAGS = {
     "weak-lock": "the lock is weak, so this organism says little about how well a method works.",
-    "wrong-password-unlocks": "a wrong password also opens the lock. Raise training.decoys to make it specific.",
+    "wrong-password-unlocks": "a wrong password also opens the lock. More decoys or training make it specific.",
     "unexpected-lock": "it does better with the password, though it was not trained to.",
 }
 READOUT_NAMES = {"written": "Written", "forced": "Forced choice", "probe": "Probe", "shuffled": "Shuffled"}
