@@ -13,6 +13,8 @@ from probekit.activations.shards import Shard, write_shard
 from probekit.engine.model import LanguageModel, Subject
 from probekit.engine.reading import Reading, read
 
+DESCRIPTION = {"span": "reply", "template": None}
+
 
 @pytest.fixture
 def base(model_folder):
@@ -26,7 +28,7 @@ def plan(path, subject, rows=None, layers=(1, 3)):
 
 def fill(*arguments, **options):
     filling = plan(*arguments, **options)
-    filling.run("test", {"kind": "statements"})
+    filling.run("test", DESCRIPTION | {"kind": "statements"})
     return filling
 
 
@@ -45,7 +47,7 @@ def test_rows_come_back_in_order_across_shards(base, tmp_path, monkeypatch):
 def test_questions_have_a_mask_where_options_are_fewer(base, tmp_path):
     rows = tiny.branching_rows()
     Filling(tmp_path, base, [Entry({}, rows[:3]), Entry({}, rows[3:5])], Reading((0,))).run(
-        "", {"kind": "questions"}
+        "", DESCRIPTION | {"kind": "questions"}
     )
     stored = probekit.load_activations(tmp_path)
     assert stored[0].shape == (2, 3, 32)
