@@ -2,7 +2,7 @@
 
 import click
 
-from probekit.cli import data, elicit, probing, study
+from probekit.cli import data, detect, elicit, probing, study
 from probekit.cli.shared import Commands
 from probekit.version import __version__
 
@@ -16,15 +16,6 @@ def main() -> None:
     """
 
 
-for command in (
-    study.study,
-    study.train,
-    elicit.elicit,
-    probing.cache,
-    probing.probe,
-    probing.score,
-    probing.tokens,
-    study.report,
-    data.data,
-):
-    main.add_command(command)
+for module in (study, elicit, probing, detect, data):
+    for command in module.COMMANDS:
+        main.add_command(command)

@@ -47,3 +47,6 @@ def _field(key: str, value: Any) -> list[str]:
         value = " | ".join(value) or "(none: a free answer)"
     text = str(value).replace("\n", "\\n")
     return [f"{key:>10}  {text[:LONGEST_TEXT]}{'...' if len(text) > LONGEST_TEXT else ''}"]
+
+
+COMMANDS = (data,)

@@ -52,3 +52,6 @@ def show_elicitation(result: "ElicitResult") -> None:
     print_table(gains_table(result))
     print_text("".join(f"\n{sentence}" for sentence in result.finding))
     click.echo(f"\nReport: {result.report}")
+
+
+COMMANDS = (elicit,)

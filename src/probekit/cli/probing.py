@@ -168,3 +168,6 @@ def _show_tokens(result: "TokensResult") -> None:
         click.echo(
             "".join(click.style(f"[{piece}]", fg="green", bold=True) if on else piece for piece, on in marked)
         )
+
+
+COMMANDS = (cache, probe, score, tokens)

@@ -118,3 +118,6 @@ def _show_training(result: "TrainResult") -> None:
         print_text(f"\nTask: {name}", style="bold")
         print_table(locks_table(task.locks))
     click.echo("\n" + "\n".join(f"{name}: {path}" for name, path in result.adapters.items()))
+
+
+COMMANDS = (study, train, report)

@@ -1,0 +1,5 @@
+"""The commands that judge transcripts."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()
