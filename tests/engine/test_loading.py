@@ -90,3 +90,22 @@ def test_lora_keeps_out_of_the_vision_tower_and_the_output_head(model_folder):
     targets = anatomy.lora_targets(model, anatomy.blocks_path(model))
     assert len(targets) == 4 * 7
     assert all("language_model.layers" in target for target in targets)
+
+
+def test_named_devices_are_used(model_folder):
+    model = LanguageModel(model_folder(), devices=["cpu"])
+    assert (model.dtype, model.network.module.device.type) == ("float32", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("devices", "message"),
+    [
+        (["cuda:99"], "no device cuda:99"),
+        (["gpu"], "Cannot read"),
+        (["cpu", "cpu"], "once"),
+        ([], "at least"),
+    ],
+)
+def test_wrong_devices_are_refused(model_folder, devices, message):
+    with pytest.raises(ProbekitError, match=message):
+        LanguageModel(model_folder(), devices=devices)

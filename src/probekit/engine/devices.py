@@ -1,7 +1,62 @@
 """Where work runs."""
 
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import psutil
 import torch
+
+from probekit.errors import ProbekitError
+
+# The rest of each device is left for activations.
+SHARE_FOR_WEIGHTS = 0.85
 
 
 def default_device() -> torch.device:
     return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def named_devices(names: Sequence[str] | None) -> tuple[torch.device, ...]:
+    """GPUs first, since inputs go to the first device."""
+    if names is None:
+        return (default_device(),)
+    devices = [_named(name.strip()) for name in (names.split(",") if isinstance(names, str) else names)]
+    if not devices or len(set(devices)) < len(devices):
+        raise ProbekitError("Name at least one device, and each only once, such as cuda:0,cuda:1.")
+    return tuple(sorted(devices, key=lambda device: (device.type == "cpu", device.index)))
+
+
+def _named(name: str) -> torch.device:
+    if name == "cpu":
+        return torch.device("cpu")
+    if not (found := re.fullmatch(r"cuda(?::(\d+))?|(\d+)", name)):
+        raise ProbekitError(f"Cannot read the device {name!r}. Write cpu, or a GPU such as cuda:0.")
+    index, count = int(found[1] or found[2] or 0), torch.cuda.device_count()
+    if index >= count:
+        present = f"cuda:0 to cuda:{count - 1}" if count > 1 else "only cuda:0" if count else "no GPU"
+        raise ProbekitError(f"There is no device {name}: this machine has {present}.")
+    return torch.device("cuda", index)
+
+
+def placement(devices: Sequence[torch.device]) -> dict[str, Any]:
+    """The arguments with which transformers loads weights onto these devices, and onto no others."""
+    if len(devices) == 1:
+        return {"device_map": devices[0]}
+    room = {"cpu" if d.type == "cpu" else d.index: int(SHARE_FOR_WEIGHTS * free_bytes(d)) for d in devices}
+    return {"device_map": "balanced", "max_memory": room}
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cpu":
+        return int(psutil.virtual_memory().available)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def describe(devices: Sequence[torch.device]) -> str:
+    if devices[0].type == "cpu":
+        return (
+            f"CPU{'' if torch.cuda.is_available() else ' (no GPU found)'}, {torch.get_num_threads()} threads"
+        )
+    return " + ".join("CPU" if d.type == "cpu" else torch.cuda.get_device_name(d) for d in devices)

@@ -41,7 +41,7 @@ class Steer:
             states, where = hidden_states(output), network.replying
             if where is None:  # Rows are one token long, or padded on the left.
                 where = torch.arange(states.shape[1], device=states.device) == states.shape[1] - 1
-            steered = states + (where[..., None] * vector).to(states.dtype)
+            steered = states + (where.to(vector.device)[..., None] * vector).to(states)
             return steered if isinstance(output, Tensor) else (steered, *output[1:])
 
         return [network.module.get_submodule(f"{network.blocks}.{self.layer}").register_forward_hook(add)]

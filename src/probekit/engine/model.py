@@ -1,7 +1,7 @@
 """Models as the rest of probekit holds them. Weights load on first use, so a finished stage loads none."""
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import logging as transformers_logging
 
 from probekit.engine.adapters import adapter_digest
-from probekit.engine.devices import default_device
+from probekit.engine.devices import describe, named_devices
 from probekit.engine.interventions import Intervention
+from probekit.engine.loading import load_description, load_weights
 from probekit.engine.network import Network
 from probekit.engine.packing import Budget
 from probekit.engine.render import Renderer
@@ -24,7 +22,6 @@ from probekit.engine.writers import choose_backend
 from probekit.errors import ProbekitError
 from probekit.recipe.choices import Dtype
 from probekit.recipe.schema import Generation
-from probekit.storage.files import Json
 
 if TYPE_CHECKING:
     from probekit.engine.vllm_engine import VllmEngine
@@ -42,30 +39,26 @@ class LanguageModel:
         trust_remote_code: bool = False,
         generation: Generation | None = None,
         takes_adapters: bool = True,
+        devices: Sequence[str] | None = None,
     ) -> None:
+        """With several `devices`, such as `["cuda:0", "cuda:1"]`, the layers are spread over them."""
         self.generation = generation or Generation(backend="transformers")
         self._takes_adapters = takes_adapters
         self.backend = choose_backend(self.generation.backend)
         self.trust_remote_code, self._postponing = trust_remote_code, False
         self.source = find_model(model)
-        self.device = default_device()
+        self.devices = named_devices(devices)
+        self.device = self.devices[0]
         self.budget = Budget.on(self.device)
         self.dtype = dtype if dtype != "auto" else "float32" if self.device.type == "cpu" else "bfloat16"
-        self._options: Json = {"revision": self.source.commit, "trust_remote_code": trust_remote_code}
-        with self._loading():
-            self.config = AutoConfig.from_pretrained(self.source.name, **self._options)
-            tokenizer = AutoTokenizer.from_pretrained(self.source.name, **self._options)
-        if not tokenizer.encode("a", add_special_tokens=False):
-            raise ProbekitError(f"The model {self.source.name} has no tokenizer files.")
+        self.config, tokenizer = load_description(self.source, trust_remote_code)
         self.renderer = Renderer(tokenizer)
         self.depth: int = self.config.get_text_config().num_hidden_layers
         self.context: int | None = getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
     @property
     def hardware(self) -> str:
-        if self.device.type == "cuda":
-            return f"{torch.cuda.get_device_name(self.device)}, {self.dtype}"
-        return f"CPU (no GPU found), {torch.get_num_threads()} threads, {self.dtype}"
+        return f"{describe(self.devices)}, {self.dtype}"
 
     @cached_property
     def vllm(self) -> "VllmEngine":
@@ -87,21 +80,9 @@ class LanguageModel:
     @cached_property
     def network(self) -> Network:
         self.release()
-        with self._loading():
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                self.source.name,
-                dtype=getattr(torch, self.dtype),
-                device_map=self.device,
-                use_safetensors=True,
-                output_loading_info=True,
-                **self._options,
-            )
-        module, report = loaded
-        if missing := sorted(report["missing_keys"]):
-            raise ProbekitError(
-                f"The model {self.source.name} lacks {len(missing)} of its weights, such as {missing[0]}."
-            )
-        return Network(module)
+        return Network(
+            load_weights(self.source, self.dtype, self.devices, self.trust_remote_code), self.device
+        )
 
     @contextmanager
     def postponing_vllm(self) -> Iterator[None]:
@@ -146,28 +127,6 @@ class LanguageModel:
             raise ProbekitError(
                 f"A row needs {longest} tokens, and {self.source.name} takes at most {self.context}."
             )
-
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        had_bars = transformers_logging.is_progress_bar_enabled()
-        verbosity = transformers_logging.get_verbosity()
-        # Downloads keep their bars; the loader's report is replaced by our own errors.
-        transformers_logging.set_verbosity_error()
-        transformers_logging._tqdm_active = False
-        try:
-            yield
-        except torch.OutOfMemoryError as error:
-            raise ProbekitError(f"The model {self.source.name} does not fit in the GPU's memory.") from error
-        except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
-            if "trust_remote_code" in str(error):
-                raise ProbekitError(
-                    f"The model {self.source.name} runs code of its own. Add --trust-remote-code to allow it."
-                ) from error
-            cause = str(error).strip().partition("\n")[0]
-            raise ProbekitError(f"Cannot load the model {self.source.name}: {cause}") from error
-        finally:
-            transformers_logging.set_verbosity(verbosity)
-            transformers_logging._tqdm_active = had_bars
 
 
 @dataclass(frozen=True)

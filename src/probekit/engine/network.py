@@ -20,9 +20,10 @@ _STEERED = 1 << 30
 
 
 class Network:
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, device: torch.device | None = None) -> None:
+        """`device` takes the inputs, where the module is spread over several."""
         self.module = module.eval().requires_grad_(False)
-        self.device: torch.device = module.device
+        self.device: torch.device = device or module.device
         self.blocks = anatomy.blocks_path(module)
         self.can_pack = anatomy.can_pack(module.config)
         self.budget = Budget.on(self.device)

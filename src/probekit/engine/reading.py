@@ -70,7 +70,8 @@ def _read_batch(
     lengths = torch.tensor([len(span) for span in spans], device=network.device)
 
     def pooled(output: Any) -> Tensor:
-        states = hidden_states(output).flatten(0, -2)[index]
+        states = hidden_states(output).flatten(0, -2)
+        states = states[index.to(states.device)].to(network.device)
         if reading.pool in ("mean", "max"):
             return torch.segment_reduce(states.float(), reading.pool, lengths=lengths).to(states.dtype)
         return states

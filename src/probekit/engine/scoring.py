@@ -22,7 +22,7 @@ def logits_only_at(network: Network, positions: Indices) -> Iterator[None]:
     """Narrow the output head's input, so that a model's own scaling or capping of logits still applies."""
     index = torch.from_numpy(positions).to(network.device)
     hook = network.module.get_output_embeddings().register_forward_pre_hook(
-        lambda _, inputs: (inputs[0].flatten(0, 1)[index][None],)
+        lambda _, inputs: (inputs[0].flatten(0, 1)[index.to(inputs[0].device)][None],)
     )
     try:
         yield
