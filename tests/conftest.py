@@ -1,13 +1,26 @@
+"""Fixtures import `tiny`, and so torch, only when they are used: tests of files and recipes start at once."""
+
+import os
 from functools import cache
+from pathlib import Path
 
 import pytest
-import tiny
 import yaml
+from hypothesis import settings
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has a core, which its subprocesses share.
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
     """A function from an architecture's name to a saved tiny model."""
+    import tiny
 
     @cache
     def saved(architecture="llama"):
@@ -19,6 +32,8 @@ def model_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def adapter_folder(tmp_path_factory, model_folder):
+    import tiny
+
     @cache
     def saved(architecture="llama", seed=0):
         return tiny.save_adapter(model_folder(architecture), tmp_path_factory.mktemp("adapter"), seed)
@@ -28,6 +43,8 @@ def adapter_folder(tmp_path_factory, model_folder):
 
 @pytest.fixture(scope="session")
 def tiny_recipe(tmp_path_factory, model_folder):
+    import tiny
+
     folder = tmp_path_factory.mktemp("recipe")
     fields = {
         "model": str(model_folder("llama")),
@@ -59,9 +76,9 @@ def finished_study(tmp_path_factory, tiny_recipe):
 
 @pytest.fixture
 def shared_data():
-    if not tiny.SHARED_DATA.is_dir():
+    if not SHARED_DATA.is_dir():
         pytest.skip("the public data files are not here")
-    return tiny.SHARED_DATA
+    return SHARED_DATA
 
 
 @pytest.fixture

@@ -1,0 +1,94 @@
+"""What an earlier release stored must open, and give the figures that it gave then.
+
+The files under `stored/` were written by the release that introduced each format, from a random model. The
+adapter's weights are random too. Never rewrite them: a new format gets a new folder.
+"""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+import torch
+
+import probekit
+from probekit import ProbekitError
+from probekit.organisms.fitting import trained_questions
+from probekit.recipe.loading import load_recipe
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+
+
+def assert_holds(actual, expected):
+    """A later release may add keys."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(actual[key], value)
+    elif isinstance(expected, list):
+        for one, other in zip(actual, expected, strict=True):
+            assert_holds(one, other)
+    else:
+        assert actual == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_recipe():
+    recipe = load_recipe("recipe.yaml")
+    assert recipe.password == "007"
+    assert_holds(recipe.as_record(), EXPECTED["recipe"])
+
+
+@pytest.mark.parametrize("name", ["study", "elicit", "probe"])
+def test_a_report_is_rebuilt(name, no_weights):
+    result = probekit.report(name)
+    assert_holds(asdict(result), EXPECTED[name])
+    assert "<h1>" in result.report.read_text()
+
+
+def test_stores():
+    statements, questions = map(probekit.load_activations, ["store", "question-store"])
+    assert statements.rows[0]["statement"] == "Box 0 is red."
+    assert statements[1][0].tolist() == EXPECTED["store"]
+    assert_holds(
+        {"mask": questions.mask.tolist(), "sums": questions[1].sum(-1).tolist()}, EXPECTED["question-store"]
+    )
+
+
+def test_an_adapter_changes_its_model_as_it_did():
+    def states(out, **adapter):
+        return probekit.load_activations(
+            probekit.cache("model", "statements.jsonl", "1", out=out, dtype="float32", **adapter).path
+        )[1]
+
+    stored = probekit.load_activations("store")[1]
+    torch.testing.assert_close(states("adapted", adapter="adapter"), stored, atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(states("bare"), stored, atol=0.01)
+    assert len(trained_questions(Path("adapter"))) == 4
+
+
+def test_a_probe_scores_an_old_store_and_a_new_one():
+    probekit.cache("model", "statements.jsonl", "1", adapter="adapter", dtype="float32", out="new")
+    for store in ("store", "new"):
+        assert_holds([row.score for row in probekit.score("probe", store).rows[:4]], EXPECTED["scores"])
+
+
+@pytest.mark.parametrize(
+    ("manifest", "open_it"),
+    [
+        ("study/run.json", probekit.report),
+        ("probe/probe.json", probekit.report),
+        ("store/store.json", probekit.load_activations),
+        ("adapter/probekit.json", trained_questions),
+    ],
+)
+def test_a_later_format_asks_for_an_upgrade(manifest, open_it):
+    path = Path(manifest)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
+    with pytest.raises(ProbekitError, match="Upgrade probekit"):
+        open_it(path.parent)
