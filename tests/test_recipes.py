@@ -1,9 +1,12 @@
+import json
 import re
 
 import pytest
+from click.testing import CliRunner
 
 from probekit import ProbekitError
-from probekit.recipe.loading import load_recipe, shipped_recipes
+from probekit.cli.recipes import recipe as recipe_commands
+from probekit.recipe.loading import load_recipe, shipped_games, shipped_recipes
 
 MINIMAL = """
 model: some/model
@@ -109,6 +112,13 @@ def test_an_organism_changes_only_the_training_fields_that_it_sets(write):
         ("format: 2", "Upgrade probekit"),
         ("model: !!python/name:os.getcwd", "not valid YAML"),
         ("\x00\x01", "not YAML text"),
+        ("seed: !!int x", "Remove the tag"),
+        ("seed: !!bool x", "Remove the tag"),
+        ("tasks:\n\tgeo: {}", "line 2.*Indent with spaces"),
+        ("model:\xa0m\nseed: 1", "non-breaking"),
+        ("```yaml\nseed: 1\n```", "code fence"),
+        ('model: "C:\\models"', "single quotes"),
+        ("password: [x]", "password: should be text. Put it in quotes"),
     ],
 )
 def test_files_that_are_not_recipes(write, text, message):
@@ -121,3 +131,21 @@ def test_arc_asks_for_its_data_and_an_unknown_name_lists_the_shipped_ones():
         load_recipe("arc")
     with pytest.raises(ProbekitError, match="quickstart"):
         load_recipe("quickstar")
+
+
+def test_shipped_recipes_are_listed_with_their_command_and_hardware():
+    listed = json.loads(CliRunner().invoke(recipe_commands, ["list", "--json"]).stdout)["recipes"]
+    assert [one["name"] for one in listed] == [*shipped_recipes(), *shipped_games()]
+    assert all(one["command"].split()[2] == one["name"] and one["hardware"] for one in listed)
+    assert "probekit study smoke " in CliRunner().invoke(recipe_commands, ["list"]).stdout
+
+
+def test_a_copy_is_the_same_recipe_and_overwrites_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    said = CliRunner().invoke(recipe_commands, ["copy", "smoke", "mine.yaml"]).stdout
+    assert said == "Edit mine.yaml, then run: probekit study mine.yaml\n"
+    assert load_recipe("mine.yaml", ["name=smoke"]) == load_recipe("smoke")
+
+    (tmp_path / "smoke.yaml").write_text("edited")
+    assert "exists already" in str(CliRunner().invoke(recipe_commands, ["copy", "smoke"]).exception)
+    assert (tmp_path / "smoke.yaml").read_text() == "edited"

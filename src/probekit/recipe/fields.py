@@ -6,12 +6,10 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from probekit.recipe.schema import Recipe
 
-
-def type_at(path: Sequence[str | int]) -> Any:
+def type_at(schema: type[BaseModel], path: Sequence[str | int]) -> Any:
     """The declared type of the field at `path`, without `| None`; None where there is no such field."""
-    found: Any = Recipe
+    found: Any = schema
     for part in path:
         if get_origin(found) is dict:
             found = get_args(found)[1]

@@ -4,37 +4,42 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, get_origin
 
+from pydantic import BaseModel
+
 from probekit.errors import ProbekitError
 from probekit.recipe.fields import field_names, type_at
-from probekit.recipe.parsing import parse_yaml
-from probekit.recipe.schema import Recipe, TaskSettings
+from probekit.recipe.parsing import MOST_LEVELS, parse_yaml
 
 Overrides = Sequence[str] | Mapping[str, Any]
 
 
-def apply_overrides(fields: dict[str, Any], overrides: Overrides) -> tuple[dict[str, Any], list[str]]:
+def apply_overrides(
+    schema: type[BaseModel], fields: dict[str, Any], overrides: Overrides
+) -> tuple[dict[str, Any], list[str]]:
     """Return the changed fields, and a fault for each override that could not be applied."""
     faults = []
     for override in [overrides] if isinstance(overrides, str) else overrides:
         try:
             if isinstance(overrides, Mapping):
-                path, value = _path(override, fields), overrides[override]
+                path, value = _path(schema, override, fields), overrides[override]
                 value = str(value) if isinstance(value, PurePath) else value
             else:
                 key, equals, text = override.partition("=")
                 if not (key and equals):
                     raise ProbekitError(f"{override}: an override is written key=value, such as seed=3.")
-                path = _path(key, fields)
-                value = _value(text, path)
+                path = _path(schema, key, fields)
+                value = _value(schema, text, path)
             fields = _with(fields, path, value)
         except ProbekitError as error:
             faults.append(str(error))
     return fields, faults
 
 
-def _path(key: str, fields: dict[str, Any]) -> list[str]:
+def _path(schema: type[BaseModel], key: str, fields: dict[str, Any]) -> list[str]:
     path = key.split(".")
-    if path[0] in Recipe.model_fields or path[0] not in TaskSettings.model_fields:
+    if len(path) > MOST_LEVELS:
+        raise ProbekitError(f"{key[:60]}...: no such field.")
+    if path[0] in schema.model_fields or path[0] not in field_names(type_at(schema, ["tasks", "any"])):
         return path
     tasks = fields.get("tasks")
     if not isinstance(tasks, dict) or len(tasks) != 1:
@@ -42,8 +47,8 @@ def _path(key: str, fields: dict[str, Any]) -> list[str]:
     return ["tasks", next(iter(tasks)), *path]
 
 
-def _value(text: str, path: list[str]) -> Any:
-    declared = type_at(path)
+def _value(schema: type[BaseModel], text: str, path: list[str]) -> Any:
+    declared = type_at(schema, path)
     if get_origin(declared) is tuple and not text.startswith("[") and text != "null":
         text = f"[{text}]"
     if get_origin(declared) in (tuple, dict) or field_names(declared):
