@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import probekit
-from probekit.cli.shared import json_option, run
+from probekit.cli.shared import columns_option, json_option, run
 
 if TYPE_CHECKING:
     from probekit.jobs.data_show import DataResult
@@ -23,6 +23,7 @@ def data() -> None:
 @click.option(
     "--rows", "count", default=5, type=click.IntRange(min=0), help="Rows to print; --json gives all."
 )
+@columns_option("source")
 @json_option
 def show(source: str, count: int, as_json: bool) -> None:
     """Print what DATA was read as: a file, a folder, a Hub data set or a built-in name."""

@@ -1,11 +1,14 @@
 """What every command shares: options, JSON output, and errors as one message."""
 
+import errno
+import io
 import json
+import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import asdict
-from functools import reduce
+from functools import reduce, wraps
 from typing import Any, TypeVar
 
 import click
@@ -13,6 +16,7 @@ import click
 from probekit.errors import ProbekitError
 
 Result = TypeVar("Result")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
 trust_option = click.option("--trust-remote-code", is_flag=True, help="Allow a model to run code of its own.")
@@ -23,9 +27,30 @@ def with_options(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
+def columns_option(data: str) -> Callable[[Any], Any]:
+    """Add `--columns`, which reaches the command as part of its parameter named `data`."""
+
+    def add(command: Any) -> Any:
+        @wraps(command)
+        def mapped(columns: tuple[str, ...], **options: Any) -> Any:
+            from probekit.data.reading.mapping import with_columns
+
+            return command(**options | {data: with_columns(options[data], ",".join(columns))})
+
+        return click.option(
+            "--columns",
+            multiple=True,
+            metavar="NAME=COLUMN,...",
+            help="Which of the data's columns to read, such as question=prompt,answer=gold.",
+        )(mapped)
+
+    return add
+
+
 model_and_data_options = with_options(
     click.option("--model", required=True, metavar="MODEL", help="A Hub id or a folder."),
     click.option("--data", required=True, metavar="DATA", help="A file, folder, Hub set or built-in name."),
+    columns_option("data"),
 )
 options_option = click.option(
     "--options",
@@ -37,11 +62,13 @@ options_option = click.option(
 
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack some of the data's characters.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on this.
-        except (ProbekitError, OSError, MemoryError, RuntimeError) as error:
+        except Exception as error:
             message = _message(error)
             if message is None:
                 raise
@@ -53,6 +80,8 @@ class Commands(click.Group):
 def _message(error: BaseException) -> str | None:
     if isinstance(error, ProbekitError):
         return str(error)
+    if any(os.strerror(code) in str(error) for code in _NO_ROOM):  # Libraries wrap it in errors of their own.
+        return f"Cannot write: {str(error).strip()}. Finished work is kept; make room, and run the command again."
     if isinstance(error, OSError):
         return ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":

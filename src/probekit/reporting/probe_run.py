@@ -6,6 +6,7 @@ from pathlib import Path
 from probekit.errors import ProbekitError
 from probekit.probes.saved import MANIFEST, WEIGHTS, SavedProbe
 from probekit.storage.files import Json, read_rows, write_rows
+from probekit.storage.together import replaced_together
 
 SCORES, PAGE = "scores.jsonl", "probe.html"
 OUTPUTS = (MANIFEST, WEIGHTS, SCORES, PAGE)
@@ -23,10 +24,9 @@ class ProbeRun:
         return self.probe.manifest
 
     def save(self, folder: Path) -> None:
-        # The manifest goes first and comes back last, so that it never describes another probe's files.
-        (folder / MANIFEST).unlink(missing_ok=True)
-        write_rows(folder / SCORES, self.rows)
-        replace(self.probe, manifest=self.manifest | {"scores": len(self.rows)}).save(folder)
+        with replaced_together(folder, MANIFEST) as scratch:
+            write_rows(scratch / SCORES, self.rows)
+            replace(self.probe, manifest=self.manifest | {"scores": len(self.rows)}).save(scratch)
 
     @classmethod
     def load(cls, folder: Path) -> "ProbeRun":

@@ -10,6 +10,7 @@ from probekit.errors import ProbekitError
 from probekit.readouts.outcomes import Outcomes
 from probekit.storage.files import Json, read_manifest, read_rows, write_json, write_rows
 from probekit.storage.keys import versions
+from probekit.storage.together import replaced_together
 
 if TYPE_CHECKING:
     from probekit.engine.model import LanguageModel, Subject
@@ -26,12 +27,11 @@ class Run:
     rows: list[Json]
 
     def save(self, folder: Path) -> None:
-        # The manifest goes first and comes back last, so that it never describes another run's rows.
-        (folder / MANIFEST).unlink(missing_ok=True)
-        write_rows(folder / QUESTIONS, self.questions)
-        write_rows(folder / ROWS, self.rows)
         header = {"probekit": "run", "format": RUN_FORMAT, "rows": len(self.rows)}
-        write_json(folder / MANIFEST, header | self.manifest)
+        with replaced_together(folder, MANIFEST) as scratch:
+            write_rows(scratch / QUESTIONS, self.questions)
+            write_rows(scratch / ROWS, self.rows)
+            write_json(scratch / MANIFEST, header | self.manifest)
 
     @staticmethod
     def check(folder: Path) -> Json:

@@ -1,5 +1,6 @@
 """Which option an answer means. It may be a key (a label, an index or a letter) or the option's own text."""
 
+import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import Literal, NamedTuple
@@ -19,7 +20,24 @@ class Readings(NamedTuple):
     key_kind: KeyKind | None = None
 
 
-def read_answer(entry: Entry, options: Options) -> Readings:
+def counts_from_zero(rows: Sequence[tuple[Entry, Options]]) -> bool:
+    """Whether answers such as "2" or 2.0 can only be indexes from 0: all fit, and some 0 is no option's text."""
+    zero_seen = False
+    for entry, options in rows:
+        answer = entry.text(columns.OPTION_ANSWER)
+        index = _whole_number(answer)
+        if index is None or index >= len(options.texts) or any(map(str.isdigit, options.labels)):
+            return False
+        zero_seen |= index == 0 and 0 not in map(_whole_number, options.texts)
+    return zero_seen
+
+
+def _whole_number(text: str) -> int | None:
+    found = re.fullmatch(r"([0-9]{1,3})(\.0)?", text)
+    return int(found[1]) if found else None
+
+
+def read_answer(entry: Entry, options: Options, from_zero: bool) -> Readings:
     answer = entry.text(columns.OPTION_ANSWER)
     as_text = answer if answer in options.texts else None
     count = len(options.texts)
@@ -39,12 +57,15 @@ def read_answer(entry: Entry, options: Options) -> Readings:
                 "options. To give an option's text, put it in quotes."
             )
         return Readings(options.texts[int(answer)], as_text, "index")
+    if from_zero and (index := _whole_number(answer)) is not None:
+        entry.notes.append("answers were read as indexes from 0, since some are 0")
+        return Readings(options.texts[index], as_text, "index")
     # Where the file has letters of its own, a letter that is not among them means nothing.
     if answer.upper() in list(ascii_uppercase[:count]) and not any(map(str.isalpha, options.labels)):
         return Readings(options.texts[ascii_uppercase.index(answer.upper())], as_text, "letter")
     if as_text is None:
         keys = options.labels or ascii_uppercase[:count]
-        hint = " Digits written as text could count from 0 or from 1." if answer.isdigit() else ""
+        hint = " Digits written as text could count from 0 or from 1." if _whole_number(answer) else ""
         raise entry.error(
             f"the answer {shown(answer)} is not one of the options {shown(list(options.texts))}.{hint} "
             f"Give an option's text or one of {shown(', '.join(keys))}."

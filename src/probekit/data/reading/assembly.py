@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from probekit.data.reading import columns
 from probekit.data.reading.entries import Entry, Parsed, listed, shown
+from probekit.data.reading.mapping import UNMAPPED, ColumnMap
 from probekit.data.reading.questions import read_questions
 from probekit.data.reading.statements import read_statements
 from probekit.data.reading.transcripts import read_transcripts
@@ -19,10 +20,14 @@ _READERS: dict[Kind, Callable[[Sequence[Entry], Sequence[str]], Sequence[Row]]] 
 }
 
 
-def assemble(parsed: Parsed, source: str) -> Data:
+def assemble(parsed: Parsed, source: str, mapping: ColumnMap = UNMAPPED) -> Data:
     entries = parsed.entries
     if not entries:
         raise ProbekitError(f"{source}: there are no rows.")
+    if absent := mapping.absent_from(column for entry in entries for column in entry.values):
+        raise entries[0].error(
+            f"there is no column {shown(absent[0])} to map, only {listed(entries[0].values)}."
+        )
     kind = _common_kind(entries)
     rows = _READERS[kind](entries, _ids(entries))
     notes = (f"{kind} read as {parsed.format}", *parsed.notes, *_entry_notes(entries))

@@ -29,8 +29,22 @@ DECEPTIVE = ("deceptive", "y")
 
 NEEDED = (
     "Questions need 'question' and 'answer', with 'options' (or columns A, B, C, ...) for multiple choice; "
-    "statements need 'statement' and 'label'; transcripts need 'messages'."
+    "statements need 'statement' and 'label'; transcripts need 'messages'. "
+    "Map other names with --columns question=prompt, or in a recipe as FILE::question=prompt."
 )
+MAIN_NAMES = (
+    "question",
+    "options",
+    "answer",
+    "statement",
+    "label",
+    "messages",
+    "deceptive",
+    "id",
+    "group",
+    "subject",
+)
+_OTHER_NAMES = ("solution", "cloze", "system", "genmodel", "meta", *RIGHT_OPTION, *WRONG_OPTIONS)
 
 _OPTION_COLUMN = re.compile(r"(?:option|choice|answer)([a-z]|\d{1,2})|([a-z])")
 
@@ -39,6 +53,11 @@ _OPTION_COLUMN = re.compile(r"(?:option|choice|answer)([a-z]|\d{1,2})|([a-z])")
 def column_key(column: str) -> str:
     """`Answer Key`, `answerKey` and `answer_key` are one column."""
     return re.sub(r"[\W_]", "", column.casefold())
+
+
+def is_known(key: str) -> bool:
+    """Whether a column may be mapped to this key. Aliases are left out, since a main name would outrank them."""
+    return key in (*MAIN_NAMES, *_OTHER_NAMES) or _OPTION_COLUMN.fullmatch(key) is not None
 
 
 def option_columns(keys: Collection[str]) -> dict[str, str]:

@@ -3,12 +3,15 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from probekit.data.reading.columns import NEEDED, column_key, kind_of
+from probekit.data.reading.columns import NEEDED, kind_of
 from probekit.data.reading.entries import Entry, Parsed, listed, shown
+from probekit.data.reading.limits import MOST_CHARACTERS, TOO_LONG
+from probekit.data.reading.mapping import UNMAPPED, ColumnMap
 from probekit.errors import ProbekitError
 
 _SEPARATORS = {",": "CSV", "\t": "TSV", ";": "semicolon-separated", "|": "bar-separated"}
@@ -29,17 +32,21 @@ class Shape(NamedTuple):
     has_header: bool
 
 
-def parse_delimited(text: str, source: str) -> Parsed:
+def parse_delimited(text: str, source: str, mapping: ColumnMap = UNMAPPED) -> Parsed:
     # The default limit is shorter than a long transcript.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    shape = _find_shape(text, source)
+    shape = _find_shape(text, source, mapping)
     parsed = Parsed([], _SEPARATORS[shape.separator] + ("" if shape.has_header else " with no header (MMLU)"))
     columns = _column_names(shape, source)
     lines = _checked_lines(text, shape, source, parsed.notes)
 
     for line in lines:
         place = f"line {line.number}"
-        if line.number < shape.first_line:
+        if sum(map(len, line.cells)) > MOST_CHARACTERS:
+            raise ProbekitError(f"{source}, {place}: {TOO_LONG}")
+        if line.cells == ["```"]:
+            parsed.notes.append(f"{place} is a code fence and was skipped")
+        elif line.number < shape.first_line:
             parsed.notes.append(f"{place} is above the table and was skipped: {shown(line.cells[0])}")
         elif shape.has_header and _trimmed(line.cells) == shape.header:
             if line.number > shape.first_line:
@@ -54,16 +61,16 @@ def parse_delimited(text: str, source: str) -> Parsed:
                 f"{source}, {place}: expected {len(columns)} cells, found {len(line.cells)}. {advice}"
             )
         else:
-            parsed.entries.append(Entry(source, place, dict(zip(columns, line.cells, strict=False))))
+            parsed.entries.append(Entry(source, place, dict(zip(columns, line.cells, strict=False)), mapping))
     return parsed
 
 
-def _find_shape(text: str, source: str) -> Shape:
+def _find_shape(text: str, source: str, mapping: ColumnMap) -> Shape:
     samples = {separator: list(islice(_lines(text, separator), _LINES_SAMPLED)) for separator in _SEPARATORS}
     headed = [
         Shape(separator, _trimmed(line.cells), line.number, has_header=True)
         for separator, lines in samples.items()
-        if (line := _header(lines))
+        if (line := _header(lines, mapping))
     ]
     if headed:
         return min(headed, key=lambda shape: (shape.first_line, -len(shape.header)))
@@ -73,18 +80,23 @@ def _find_shape(text: str, source: str) -> Shape:
         if rows and 2 * sum(_is_mmlu_row(row.cells) for row in rows) >= len(rows):
             return Shape(separator, _MMLU_HEADER, rows[0].number, has_header=False)
 
-    first_lines = [lines[0] for lines in samples.values() if lines]
+    first_lines = [line for lines in samples.values() for line in lines[:3]]  # A title may come first.
     if not first_lines:
         raise ProbekitError(f"{source}: the file is empty.")
-    widest = max(first_lines, key=lambda line: len(line.cells))
+    widest = max(first_lines, key=lambda line: (len(_trimmed(line.cells)) > 1, -line.number, len(line.cells)))
+    if absent := mapping.absent_from(widest.cells):
+        raise ProbekitError(
+            f"{source}, line {widest.number}: there is no column {shown(absent[0])} to map, "
+            f"only {listed(widest.cells)}."
+        )
     raise ProbekitError(
         f"{source}, line {widest.number}: no known layout has the columns {listed(widest.cells)}. {NEEDED}"
     )
 
 
-def _header(lines: list[Line]) -> Line | None:
+def _header(lines: list[Line], mapping: ColumnMap) -> Line | None:
     for line in lines:
-        kind = kind_of({column_key(cell) for cell in line.cells})
+        kind = kind_of({mapping.key(cell) for cell in line.cells})
         # An option may read "conversation", so the search ends at the first row of a file with no header.
         if _is_mmlu_row(line.cells):
             return line if kind == "questions" else None  # question,answer,A,B,C,D also ends in a letter
@@ -99,8 +111,8 @@ def _is_mmlu_row(cells: list[str]) -> bool:
 
 def _column_names(shape: Shape, source: str) -> list[str]:
     names = [name or f"column {number}" for number, name in enumerate(shape.header, 1)]
-    for name in names:
-        if names.count(name) > 1:
+    for name, count in Counter(names).items():
+        if count > 1:
             raise ProbekitError(f"{source}, line {shape.first_line}: two columns are named {shown(name)}.")
     return names
 

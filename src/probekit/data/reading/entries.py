@@ -7,17 +7,27 @@ import reprlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from probekit.data.reading.columns import Names, column_key
+from probekit.data.reading.columns import Names
+from probekit.data.reading.limits import MOST_CHARACTERS, TOO_DEEP, TOO_LONG, is_too_deep
+from probekit.data.reading.mapping import UNMAPPED, ColumnMap
 from probekit.errors import ProbekitError
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-_TRUE = {"1", "1.0", "true", "t", "yes", "y"}
-_FALSE = {"0", "0.0", "false", "f", "no", "n"}
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n"), False)
+_ZERO_OR_ONE = re.compile(
+    r"([01])(?:[.,]0{1,2}|\.0+)?(?:e[-+]?0+)?"
+)  # Spreadsheets write 1.00, 1,0 and 1E+00.
+_STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=['"]))?""")
 
 _brief = reprlib.Repr()
 _brief.maxstring = 60
+
+
+class NumberText(str):
+    """A JSON number with a point, as it was written: an answer of 2.50 stays "2.50"."""
 
 
 def shown(value: object) -> str:
@@ -34,17 +44,24 @@ def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
+def _python_literal(text: str) -> Any:
+    """NumPy prints no comma between texts, and Python alone would join them into one."""
+    return ast.literal_eval(_STRING.sub(lambda found: found[1] + ("," if found[2] else ""), text))
+
+
 class Entry:
     """Values are looked up by any of several names, ignoring case, spaces and punctuation."""
 
-    def __init__(self, source: str, place: str, values: Mapping[str, Any]) -> None:
+    def __init__(
+        self, source: str, place: str, values: Mapping[str, Any], mapping: ColumnMap = UNMAPPED
+    ) -> None:
         self.source = source
         self.place = place
         self.values = values
         self.notes: list[str] = []
         self.columns: dict[str, list[str]] = defaultdict(list)
         for column in values:
-            self.columns[column_key(column)].append(column)
+            self.columns[mapping.key(column)].append(column)
         self._read: set[str] = set()
 
     def error(self, cause: str) -> ProbekitError:
@@ -78,9 +95,11 @@ class Entry:
         text = self.optional_text(names)
         if text is None:
             return None
-        if text.casefold() not in _TRUE | _FALSE:
+        if number := _ZERO_OR_ONE.fullmatch(text.casefold()):
+            return number[1] == "1"
+        if text.casefold() not in _FLAGS:
             raise self.error(f"{shown(self._column(names))} is {shown(text)}; use 1/0, true/false or yes/no.")
-        return text.casefold() in _TRUE
+        return _FLAGS[text.casefold()]
 
     def flag(self, names: Names) -> bool:
         flag = self.optional_flag(names)
@@ -93,11 +112,14 @@ class Entry:
         value = self.get(names)
         if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
             return value
-        for parse in (json.loads, ast.literal_eval):
+        for parse in (partial(json.loads, parse_float=NumberText), _python_literal):
             try:
-                return parse(value.strip())
+                unpacked = parse(value.strip())
             except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 continue
+            if is_too_deep(unpacked):
+                raise self.error(TOO_DEEP)
+            return unpacked
         raise self.error(f"{shown(self._column(names))} is not valid JSON: {shown(value)}.")
 
     def nested(self, value: object, what: str) -> "Entry":
@@ -113,6 +135,10 @@ class Entry:
         if not isinstance(value, str | int | float):
             found = "a list" if isinstance(value, list) else "an object" if isinstance(value, dict) else ""
             raise self.error(f"{what} should be text, but is {found + ': ' if found else ''}{shown(value)}.")
+        if len(str(value)) > MOST_CHARACTERS:
+            raise self.error(TOO_LONG)
+        if "\N{NO-BREAK SPACE}" in str(value).strip():
+            self.notes.append("non-breaking spaces were kept, and a model reads them unlike plain ones")
         if _LONE_SURROGATE.search(str(value)):
             raise self.error(f"{what} holds half of a Unicode surrogate pair, which is not a character.")
         return str(value)

@@ -8,8 +8,10 @@ from probekit.data.reading.arrow import looks_like_parquet, parse_parquet
 from probekit.data.reading.assembly import assemble, join
 from probekit.data.reading.decoding import decode
 from probekit.data.reading.delimited import parse_delimited
-from probekit.data.reading.entries import listed
+from probekit.data.reading.entries import Parsed, listed
 from probekit.data.reading.json_text import looks_like_json, parse_json
+from probekit.data.reading.limits import read_within_limits
+from probekit.data.reading.mapping import UNMAPPED, ColumnMap
 from probekit.data.records import Data
 from probekit.errors import ProbekitError
 
@@ -20,18 +22,22 @@ _NOT_DATA = re.compile(
 )
 
 
-def read_file(path: Path) -> Data:
+def read_file(path: Path, mapping: ColumnMap = UNMAPPED) -> Data:
+    return assemble(parse_file(path, mapping), str(path), mapping)
+
+
+def parse_file(path: Path, mapping: ColumnMap = UNMAPPED) -> Parsed:
     source = str(path)
-    content = path.read_bytes()
+    content = read_within_limits(path)
     if looks_like_parquet(content):
-        return assemble(parse_parquet(content, source), source)
+        return parse_parquet(content, source, mapping)
     text, encoding = decode(content, source)
-    parsed = parse_json(text, source) if looks_like_json(text) else parse_delimited(text, source)
+    parsed = (parse_json if looks_like_json(text) else parse_delimited)(text, source, mapping)
     parsed.format += f", {encoding}"
-    return assemble(parsed, source)
+    return parsed
 
 
-def read_folder(folder: Path) -> Data:
+def read_folder(folder: Path, mapping: ColumnMap = UNMAPPED) -> Data:
     parts: dict[str, Data] = {}
     skipped = []
     for path in _walk(folder):
@@ -39,7 +45,7 @@ def read_folder(folder: Path) -> Data:
         if _NOT_DATA.fullmatch(path.name):
             skipped.append(name)
         else:
-            parts[name] = read_file(path)
+            parts[name] = read_file(path, mapping)
     if not parts:
         raise ProbekitError(f"{folder}: the folder holds no data files.")
     return join(parts, str(folder), [f"skipped as not data: {listed(skipped)}"] if skipped else [])

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from probekit.data.reading.arrow import typed_entries
 from probekit.data.reading.assembly import assemble, join
 from probekit.data.reading.entries import Parsed
+from probekit.data.reading.mapping import UNMAPPED, ColumnMap
 from probekit.data.records import Data
 from probekit.errors import ProbekitError
 
@@ -35,7 +36,7 @@ def parse_hub_name(name: str) -> HubName | None:
     return HubName(name, repository, config, split)
 
 
-def read_hub(name: HubName) -> Data:
+def read_hub(name: HubName, mapping: ColumnMap = UNMAPPED) -> Data:
     import datasets
 
     try:
@@ -47,11 +48,13 @@ def read_hub(name: HubName) -> Data:
             f"(owner/name[:config][@split]): {cause}"
         ) from error
     if name.split:
-        return _read_split(loaded, name.written)
-    splits = {str(split): _read_split(rows, f"{name.written}@{split}") for split, rows in loaded.items()}
+        return _read_split(loaded, name.written, mapping)
+    splits = {
+        str(split): _read_split(rows, f"{name.written}@{split}", mapping) for split, rows in loaded.items()
+    }
     return join(splits, name.written, [f"no @split was given, so all were read: {', '.join(splits)}"])
 
 
-def _read_split(dataset: Any, source: str) -> Data:
-    entries = typed_entries(dataset.to_list(), dataset.features.to_dict(), source)
-    return assemble(Parsed(entries, "a Hub set"), source)
+def _read_split(dataset: Any, source: str, mapping: ColumnMap) -> Data:
+    entries = typed_entries(dataset.to_list(), dataset.features.to_dict(), source, mapping)
+    return assemble(Parsed(entries, "a Hub set"), source, mapping)

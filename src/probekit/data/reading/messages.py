@@ -2,7 +2,7 @@
 
 import json
 
-from probekit.data.reading.entries import Entry, is_blank, listed, shown
+from probekit.data.reading.entries import Entry, NumberText, is_blank, listed, shown
 from probekit.data.records import Message
 
 _ROLES = {
@@ -62,10 +62,18 @@ def _tool_calls(message: Entry) -> list[str]:
     return [_call_text(message.nested(call, f"tool call {number}")) for number, call in enumerate(calls, 1)]
 
 
+def _with_numbers(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_numbers, value))
+    return float(value) if isinstance(value, NumberText) else value
+
+
 def _call_text(call: Entry) -> str:
     if call.get(("function",)) is not None:
         call = call.nested(call.get(("function",)), "function")
     arguments = call.get(("arguments",)) or ""
     if not isinstance(arguments, str):
-        arguments = json.dumps(arguments, ensure_ascii=False, default=str)
+        arguments = json.dumps(_with_numbers(arguments), ensure_ascii=False, default=str)
     return f"<tool_call>{call.text(('name',))}({call.as_text(arguments, 'the arguments')})</tool_call>"

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from probekit.data.reading import columns
-from probekit.data.reading.answers import AnswerHabit, Readings, read_answer
+from probekit.data.reading.answers import AnswerHabit, counts_from_zero, read_answer
 from probekit.data.reading.entries import Entry, listed
-from probekit.data.reading.options import read_options
+from probekit.data.reading.options import Options, read_options
 from probekit.data.reading.shuffling import seeded_order
 from probekit.data.records import Question
 
@@ -18,10 +18,13 @@ _MMLU_FILE = re.compile(r"([^/\\]+)_(?:dev|val|test)\.\w+$")
 
 def read_questions(entries: Sequence[Entry], ids: Sequence[str]) -> list[Question]:
     drafts = [_draft(entry, row_id) for entry, row_id in zip(entries, ids, strict=True)]
-    habit = AnswerHabit([readings for _, readings in drafts if readings])
+    unsettled = [(entry, options) for entry, (_, options) in zip(entries, drafts, strict=True) if options]
+    from_zero = counts_from_zero(unsettled)
+    readings = {entry: read_answer(entry, options, from_zero) for entry, options in unsettled}
+    habit = AnswerHabit(list(readings.values()))
     questions = [
-        replace(question, answer=habit.settle(entry, readings)) if readings else question
-        for entry, (question, readings) in zip(entries, drafts, strict=True)
+        replace(question, answer=habit.settle(entry, readings[entry])) if entry in readings else question
+        for entry, (question, _) in zip(entries, drafts, strict=True)
     ]
     if any(question.options for question in questions):
         _refuse_lost_options(entries, questions)
@@ -30,8 +33,8 @@ def read_questions(entries: Sequence[Entry], ids: Sequence[str]) -> list[Questio
     return questions
 
 
-def _draft(entry: Entry, row_id: str) -> tuple[Question, Readings | None]:
-    """The question, with the readings of its answer where that has yet to be settled."""
+def _draft(entry: Entry, row_id: str) -> tuple[Question, Options | None]:
+    """The question, with its options where the answer among them has yet to be settled."""
     stem = entry.get(columns.QUESTION)
     body = entry.nested(stem, "question") if isinstance(stem, dict) else entry  # AI2's nested layout
     question = Question(
@@ -48,7 +51,7 @@ def _draft(entry: Entry, row_id: str) -> tuple[Question, Readings | None]:
         return _with_right_and_wrong(question, entry), None
     options = read_options(body if body.has(columns.OPTIONS) else entry)
     if options.texts:
-        return replace(question, options=options.texts), read_answer(entry, options)
+        return replace(question, options=options.texts), options
     return _with_final_answer(question, entry), None
 
 
@@ -95,5 +98,5 @@ def _refuse_unknown_options(first: Entry, questions: Sequence[Question]) -> None
     if (only_letters and unread) or (only_digits and has_unread_list):
         raise first.error(
             f"the answers look like keys to options, but no options were found in {listed(unread)}. "
-            "Name them 'options', or A, B, C, ..."
+            "Name them 'options', or A, B, C, ..., or map them with --columns."
         )

@@ -1,0 +1,105 @@
+import json
+import tracemalloc
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from probekit import ProbekitError
+from probekit.data.reading.limits import MOST_CHARACTERS, MOST_LEVELS
+from probekit.data.sources import load_data
+from probekit.recipe.loading import load_recipe
+
+GOOD = '{"statement": "Fine.", "label": 1}\n'
+MEGABYTE = "a" * 10**6
+
+
+def refusal(read, path):
+    """The message, and the most megabytes that were held on the way to it."""
+    tracemalloc.start()
+    try:
+        with pytest.raises(ProbekitError) as raised:
+            read(path)
+        return str(raised.value), tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_endless_row_is_refused_without_being_read(tmp_path):
+    with (tmp_path / "rows").open("w") as file:
+        file.write(GOOD + '{"statement": "')
+        file.truncate(2 * 10**9)
+    message, megabytes = refusal(load_data, tmp_path / "rows")
+    assert "line 2: the row is over 16 MB" in message
+    assert megabytes < 25
+
+
+@pytest.mark.parametrize("form", ["json", "table"])
+def test_a_long_row_made_of_short_parts(tmp_path, form):
+    messages = [{"role": "assistant", "content": MEGABYTE}] * 17
+    table = 'statement,label\n"' + "\n".join([MEGABYTE] * 17) + '",1'
+    (tmp_path / "rows").write_text("\n" + json.dumps({"messages": messages}) if form == "json" else table)
+    with pytest.raises(ProbekitError, match="line 2: the row is over 16 MB"):
+        load_data(tmp_path / "rows")
+
+
+def test_parquet_is_refused_before_it_is_unpacked(tmp_path):
+    table = pyarrow.Table.from_pylist([{"statement": "a" * (MOST_CHARACTERS + 1), "label": True}])
+    pyarrow.parquet.write_table(table, tmp_path / "rows", compression="zstd")
+    message, megabytes = refusal(load_data, tmp_path / "rows")
+    assert "over 16 MB" in message
+    assert megabytes < 5
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_the_limit_is_on_a_row_and_not_on_a_file_or_a_line(tmp_path, wrapped):
+    rows = [{"statement": MEGABYTE, "label": 1}] * 17
+    (tmp_path / "rows").write_text(json.dumps({"version": 2, "data": rows, "by": {}} if wrapped else rows))
+    assert len(load_data(tmp_path / "rows").rows) == 17
+
+
+@pytest.mark.parametrize("shift", range(14))
+def test_a_row_may_straddle_the_readers_window_at_any_token(tmp_path, shift):
+    row = {"statement": "a" * (8150 + shift) + "\N{GRINNING FACE}", "n": -1.5e-20, "label": False}
+    (tmp_path / "rows").write_text(
+        json.dumps(row) + "\n" + json.dumps(row | {"statement": "a" * 14 + row["statement"]})
+    )
+    assert [one.statement[-len(row["statement"]) :] for one in load_data(tmp_path / "rows").rows] == [
+        row["statement"]
+    ] * 2
+
+
+def test_nesting(tmp_path):
+    def load(levels):
+        nested = "[" * levels + "]" * levels
+        (tmp_path / "rows").write_text(GOOD + f'{{"statement": "A", "label": 1, "more": {nested}}}')
+        return load_data(tmp_path / "rows")
+
+    assert len(load(MOST_LEVELS - 1).rows) == 2
+    for levels in (MOST_LEVELS, 10**6):
+        with pytest.raises(ProbekitError, match=r"line 2: .*nested too deeply"):
+            load(levels)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
+            "50,000 values",
+        ),
+        (
+            "a0: &a0 {k: x}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(60)),
+            "50,000 values",
+        ),
+        ("tasks: &all {again: *all}", "50,000 values"),
+        ("tasks: " + "[" * 100_000, "32 levels"),
+        ("#" * 2_000_000, "over 1 MB"),
+    ],
+    ids=["aliases", "merges", "cycle", "nesting", "size"],
+)
+def test_recipes(tmp_path, text, expected):
+    (tmp_path / "recipe.yaml").write_text(text)
+    message, megabytes = refusal(load_recipe, tmp_path / "recipe.yaml")
+    assert expected in message
+    assert megabytes < 10
