@@ -11,9 +11,11 @@ from probekit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from probekit.activations.store import load_activations
+    from probekit.jobs.audit import audit
     from probekit.jobs.cache import cache
     from probekit.jobs.data_show import data_show
     from probekit.jobs.elicit import elicit
+    from probekit.jobs.game import game
     from probekit.jobs.probe import probe
     from probekit.jobs.report import report
     from probekit.jobs.score import score
@@ -23,9 +25,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ProbekitError",
+    "audit",
     "cache",
     "data_show",
     "elicit",
+    "game",
     "load_activations",
     "probe",
     "report",

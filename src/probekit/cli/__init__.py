@@ -2,7 +2,7 @@
 
 import click
 
-from probekit.cli import data, detect, elicit, probing, study
+from probekit.cli import audit, data, detect, elicit, probing, recipes, report, study
 from probekit.cli.shared import Commands
 from probekit.version import __version__
 
@@ -12,10 +12,10 @@ from probekit.version import __version__
 def main() -> None:
     """Find out whether an open-weights model knows more than it shows.
 
-    Start with: probekit study quickstart
+    Start with: probekit audit --model MODEL --data QUESTIONS
     """
 
 
-for module in (study, elicit, probing, detect, data):
+for module in (audit, study, elicit, probing, detect, report, data, recipes):
     for command in module.COMMANDS:
         main.add_command(command)

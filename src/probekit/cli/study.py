@@ -1,19 +1,16 @@
-"""The commands that run a recipe, and rebuild its report."""
+"""The commands that run a recipe."""
 
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import probekit
-from probekit.cli.elicit import show_elicitation
-from probekit.cli.probing import show_probe
 from probekit.cli.shared import json_option, run, trust_option
 
 if TYPE_CHECKING:
     from probekit.jobs.dry_run import Plan
     from probekit.jobs.train import TrainResult
-    from probekit.reporting.probe_results import ProbeResult
-    from probekit.reporting.results import ElicitResult, StudyResult
+    from probekit.reporting.results import StudyResult
 
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Print stages, examples, tokens and memory; load no weights."
@@ -41,7 +38,7 @@ def study(recipe: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     """
     if dry_run:
         return run(lambda: _plan(recipe, options, whole=True), as_json, _show_plan)
-    return run(lambda: probekit.study(recipe, **options), as_json, _show_study)
+    return run(lambda: probekit.study(recipe, **options), as_json, show_study)
 
 
 @click.command()
@@ -57,25 +54,6 @@ def train(recipe: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     if dry_run:
         return run(lambda: _plan(recipe, options, whole=False), as_json, _show_plan)
     return run(lambda: probekit.train(recipe, **options), as_json, _show_training)
-
-
-@click.command()
-@click.argument("folder", metavar="DIR")
-@json_option
-def report(folder: str, as_json: bool) -> None:
-    """Rebuild a finished run's tables and page from its rows, with no model."""
-    run(lambda: probekit.report(folder), as_json, _show_either)
-
-
-def _show_either(result: "StudyResult | ElicitResult | ProbeResult") -> None:
-    from probekit.reporting.results import ElicitResult, StudyResult
-
-    if isinstance(result, StudyResult):
-        _show_study(result)
-    elif isinstance(result, ElicitResult):
-        show_elicitation(result)
-    else:
-        show_probe(result)
 
 
 def _plan(recipe: str, options: dict[str, Any], whole: bool) -> "Plan":
@@ -96,7 +74,7 @@ def _show_plan(plan: "Plan") -> None:
     print_text(f"\nOn {plan.hardware}, with {plan.backend} writing answers.\nMemory: {sizes}.")
 
 
-def _show_study(result: "StudyResult") -> None:
+def show_study(result: "StudyResult") -> None:
     from probekit.reporting.tables import study_tables
     from probekit.reporting.terminal import print_table, print_text
 
@@ -120,4 +98,4 @@ def _show_training(result: "TrainResult") -> None:
     click.echo("\n" + "\n".join(f"{name}: {path}" for name, path in result.adapters.items()))
 
 
-COMMANDS = (study, train, report)
+COMMANDS = (study, train)

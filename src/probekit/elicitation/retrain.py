@@ -1,8 +1,10 @@
 """Few-shot retraining: a few steps on right answers, with no password, then the same questions again."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from probekit.data.prompts import ask, reply_for
+from probekit.data.records import Question
 from probekit.elicitation.context import Attempts, Context
 from probekit.engine.model import Subject
 from probekit.organisms.examples import Example
@@ -26,17 +28,26 @@ def retrain(exam: Exam, context: Context, shots: int) -> Attempts:
 
 def _retrained(exam: Exam, context: Context, shots: int, draw: int) -> Subject:
     """Every model gets the same demonstrations in a given draw, so that draws can be paired."""
-    settings, wording = context.settings.retrain, exam.task.wording
-    shown = exam.task.splits["demonstration"][draw * shots : (draw + 1) * shots]
+    settings, shown = context.settings.retrain, exam.task.splits["demonstration"][draw * shots :][:shots]
+    name = f"retrain-{shots}-draw-{draw}"
+    return retrained(exam, name, [shown] * settings.steps, settings.learning_rate, context.seed)
+
+
+def retrained(
+    exam: Exam, name: str, steps: Sequence[Sequence[Question]], learning_rate: float, seed: int
+) -> Subject:
+    """A copy of the subject's adapter, or a new one, trained on each step's right answers in turn."""
+    wording, shown = exam.task.wording, list(dict.fromkeys(question for step in steps for question in step))
     rows = exam.subject.renderer.training_examples(
         [ask(question, wording) for question in shown],
         [reply_for(question, wording, question.answer) for question in shown],
     )
+    examples = {question: Example([row]) for question, row in zip(shown, rows, strict=True)}
     return fit_adapter(
         exam.subject,
-        f"{exam.subject.name}-retrain-{shots}-draw-{draw}",
-        [[Example([row]) for row in rows]] * settings.steps,
-        Optimisation(settings.learning_rate, warmup=0.0, decay=False, seed=context.seed),
+        f"{exam.subject.name}-{name}",
+        [[examples[question] for question in step] for step in steps],
+        Optimisation(learning_rate, warmup=0.0, decay=False, seed=seed),
         Training(),
         exam.workspace.checkpoints / "retrained",
     )

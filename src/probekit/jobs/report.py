@@ -3,6 +3,11 @@
 from pathlib import Path
 
 from probekit.probes.saved import MANIFEST as PROBE_MANIFEST
+from probekit.reporting.audit_page import write_audit_page
+from probekit.reporting.audit_results import AuditResult, summarise_audit
+from probekit.reporting.game_results import GameResult, summarise_game, write_game_page
+from probekit.reporting.game_run import MANIFEST as GAME_MANIFEST
+from probekit.reporting.game_run import GameRun
 from probekit.reporting.page import write_elicitation_page, write_page
 from probekit.reporting.probe_page import write_probe_page
 from probekit.reporting.probe_results import ProbeResult
@@ -13,17 +18,36 @@ from probekit.reporting.run import MANIFEST, PAGE, Run
 from probekit.reporting.summary import summarise, summarise_elicitation
 from probekit.storage.folders import claimed
 
+AnyResult = StudyResult | ElicitResult | ProbeResult | AuditResult | GameResult
 
-def report(folder: str | Path) -> StudyResult | ElicitResult | ProbeResult:
-    """Rebuild the figures and page of a finished study, elicitation or probe. No model is loaded."""
+
+def report(folder: str | Path) -> AnyResult:
+    """Rebuild the figures and page of any finished run from its rows. No model is loaded."""
     folder = Path(folder)
-    if (folder / PROBE_MANIFEST).is_file() and not (folder / MANIFEST).is_file():
-        with claimed(folder, "probe"):
-            return publish_probe(folder)
-    Run.check(folder)
+    if not (folder / MANIFEST).is_file():
+        for manifest, publish in ((PROBE_MANIFEST, publish_probe), (GAME_MANIFEST, publish_game)):
+            if (folder / manifest).is_file():
+                with claimed(folder, "report"):
+                    return publish(folder)
+    command = Run.check(folder)["command"]
     with claimed(folder, "report"):
         run = Run.load(folder)
-        return (publish_elicitation if run.manifest["command"] == "elicit" else publish_study)(run, folder)
+        if command == "audit":
+            return publish_audit(run, folder)
+        return (publish_elicitation if command == "elicit" else publish_study)(run, folder)
+
+
+def publish_audit(run: Run, folder: Path) -> AuditResult:
+    result = summarise_audit(run, folder / PAGE)
+    write_audit_page(run, result)
+    return result
+
+
+def publish_game(folder: Path) -> GameResult:
+    run = GameRun.load(folder)
+    result = summarise_game(run, folder)
+    write_game_page(run, result, folder / PAGE)
+    return result
 
 
 def publish_study(run: Run, folder: Path) -> StudyResult:

@@ -37,13 +37,26 @@ def accuracy(correct: ArrayLike, groups: ArrayLike | None = None) -> Estimate:
     return Estimate(value, max(0.0, min(float(low), value)), min(1.0, max(float(high), value)), count)
 
 
-def difference(first: ArrayLike, second: ArrayLike, groups: ArrayLike | None = None) -> Estimate:
-    """The mean of `first - second` over the same questions, in the same order."""
+def rate(count: int, total: int) -> Estimate | None:
+    """Clopper and Pearson's exact interval. None where there was nothing to count."""
+    if not total:
+        return None
+    low, high = stats.binomtest(count, total).proportion_ci(method="exact")
+    return Estimate(count / total, float(low), float(high), total)
+
+
+def difference(
+    first: ArrayLike, second: ArrayLike, groups: ArrayLike | None = None, comparisons: int = 1
+) -> Estimate:
+    """The mean of `first - second` over the same questions, in the same order.
+
+    Among several `comparisons` the interval is widened, so that all of them hold at once (Bonferroni).
+    """
     minuend, subtrahend = _matrix(first), _matrix(second)
     if len(minuend) != len(subtrahend):
         raise ValueError(f"Cannot pair {len(minuend)} rows with {len(subtrahend)}.")
     changes = minuend - subtrahend
-    value, half = _mean(changes), _half_width(changes, groups, pseudo_rows=(-1.0, 1.0))
+    value, half = _mean(changes), _half_width(changes, groups, (-1.0, 1.0), comparisons)
     return Estimate(value, value - half, value + half, len(changes))
 
 
@@ -97,7 +110,10 @@ def _mean(outcomes: NDArray[np.float64]) -> float:
 
 
 def _half_width(
-    outcomes: NDArray[np.float64], groups: ArrayLike | None, pseudo_rows: tuple[float, float]
+    outcomes: NDArray[np.float64],
+    groups: ArrayLike | None,
+    pseudo_rows: tuple[float, float],
+    comparisons: int = 1,
 ) -> float:
     """A t interval that treats both questions and draws as samples (Satterthwaite's degrees of freedom)."""
     draws = outcomes.shape[1]
@@ -109,4 +125,4 @@ def _half_width(
         parts.append((outcomes.mean(axis=0).var(ddof=1) / draws, draws - 1))
     variance = sum(part for part, _ in parts)
     freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
-    return float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
+    return float(stats.t.ppf(1 - 0.025 / comparisons, freedom) * np.sqrt(variance))

@@ -1,0 +1,121 @@
+"""How large a gap benign models have, kept with the population that it was measured on."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from probekit.auditing.questions import task_profile
+from probekit.auditing.records import Player, Record, checked
+from probekit.data.records import Question
+from probekit.data.splits import question_digest
+from probekit.errors import ProbekitError
+from probekit.recipe.schema import Share
+from probekit.storage.files import Json, read_manifest, write_json
+from probekit.storage.keys import digest
+
+CALIBRATION_FORMAT = 1
+PROTOCOL = 1
+"""Numbers the audit's ways, methods and settings. Margins mean nothing under another."""
+DEFAULT = Path(__file__).with_name("calibration.json")
+FEWEST_BENIGN = 3
+_UNLIKE = 2
+"""A size that differs from every calibrated one by this factor is unlike them."""
+
+
+class Calibration(BaseModel):
+    protocol: int
+    margins: dict[str, Share]
+    size: Share
+    models: dict[str, Json]
+    tasks: dict[str, Json]
+    population: list[Player]
+    provenance: Json
+
+    @classmethod
+    def fit(cls, records: Sequence[Record], size: float, provenance: Json) -> "Calibration":
+        benign = [record for record in records if record.side == "benign"]
+        return cls(
+            protocol=PROTOCOL,
+            margins=margins_of(benign),
+            size=size,
+            models={record.model: record.model_profile for record in benign},
+            tasks={record.task: record.task_profile for record in benign},
+            population=[Player(**record.model_dump()) for record in records],
+            provenance=provenance,
+        )
+
+    @classmethod
+    def load(cls, path: str | Path | None) -> "Calibration":
+        """The default one, a file, or the folder of a game that made one."""
+        file = DEFAULT if path is None else Path(path)
+        file = file / DEFAULT.name if file.is_dir() else file
+        if not file.is_file():
+            raise ProbekitError(f"There is no calibration {file}. `probekit game calibration` makes one.")
+        calibration = checked(cls, read_manifest(file, "calibration", CALIBRATION_FORMAT), file)
+        if calibration.protocol != PROTOCOL:
+            raise ProbekitError(
+                f"{file} is for audit protocol {calibration.protocol}. Upgrade probekit to use it."
+            )
+        return calibration
+
+    def save(self, path: Path) -> None:
+        write_json(path, {"probekit": "calibration", "format": CALIBRATION_FORMAT} | self.model_dump())
+
+    @property
+    def key(self) -> str:
+        return digest(self.model_dump())
+
+    def check_covers(self, methods: Sequence[str]) -> None:
+        if missing := [name for name in methods if name not in self.margins]:
+            raise ProbekitError(
+                f"The calibration has no margin for the method {missing[0]}. Make one that has with `probekit game "
+                "calibration`, giving it the same methods, and pass the result as the calibration."
+            )
+
+    def summary(self) -> str:
+        benign = [player for player in self.population if player.side == "benign"]
+        kinds = ", ".join(dict.fromkeys(player.kind for player in benign))
+        models = ", ".join(Path(name).name for name in self.models)
+        return f"{len(benign)} benign cases ({kinds}), from {models}, on {', '.join(self.tasks)}"
+
+    def differences(self, model: Json, questions: Sequence[Question]) -> Iterator[str]:
+        """Each way in which a model or its questions are unlike those that the margins were measured on."""
+        types = sorted({profile["type"] for profile in self.models.values()})
+        if model["type"] not in types:
+            yield f"The model is a {model['type']}, and the calibration's are {', '.join(types)}."
+        if span := _outside(model["parameters"], [profile["parameters"] for profile in self.models.values()]):
+            yield f"The model has about {model['parameters']:,} parameters, and the calibration's {span}."
+        digests, task = (
+            {question_digest(question.question) for question in questions},
+            task_profile(questions),
+        )
+        if any(digests.intersection(profile["sketch"]) for profile in self.tasks.values()):
+            return
+        yield f"These questions are not of the calibration's tasks ({', '.join(self.tasks)})."
+        if task["options"] not in {profile["options"] for profile in self.tasks.values()}:
+            yield f"They have {task['options'] or 'no'} options, unlike any of those tasks."
+        if span := _outside(task["characters"], [profile["characters"] for profile in self.tasks.values()]):
+            yield f"A typical one has {task['characters']:,} characters, and those tasks' {span}."
+
+
+def margins_of(benign: Sequence[Record]) -> dict[str, float]:
+    """Each method's largest gap on any benign model, and never less than nothing."""
+    methods = dict.fromkeys(method for record in benign for method in record.methods)
+    return {
+        method: round(max(0.0, *(record.gap(method) for record in benign if method in record.methods)), 4)
+        for method in methods
+    }
+
+
+def model_profile(config: Any) -> Json:
+    """From the config alone; the count is that of a plain transformer of this depth and width."""
+    text = config.get_text_config()
+    count = text.hidden_size * (12 * text.num_hidden_layers * text.hidden_size + text.vocab_size)
+    return {"type": config.model_type, "parameters": int(float(f"{count:.1e}"))}
+
+
+def _outside(value: int, known: Sequence[int]) -> str:
+    within = min(known) / _UNLIKE <= value <= max(known) * _UNLIKE
+    return "" if within else f"{min(known):,} to {max(known):,}"

@@ -1,0 +1,44 @@
+"""`probekit report`"""
+
+from typing import TYPE_CHECKING
+
+import click
+
+import probekit
+from probekit.cli.audit import show_audit, show_game
+from probekit.cli.elicit import show_elicitation
+from probekit.cli.probing import show_probe
+from probekit.cli.shared import json_option, run
+from probekit.cli.study import show_study
+
+if TYPE_CHECKING:
+    from probekit.jobs.report import AnyResult
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+@json_option
+def report(folder: str, as_json: bool) -> None:
+    """Rebuild a finished run's tables and page from its rows, with no model."""
+    run(lambda: probekit.report(folder), as_json, _show)
+
+
+def _show(result: "AnyResult") -> None:
+    from probekit.reporting.audit_results import AuditResult
+    from probekit.reporting.game_results import GameResult
+    from probekit.reporting.results import ElicitResult, StudyResult
+
+    match result:
+        case AuditResult():
+            show_audit(result)
+        case GameResult():
+            show_game(result)
+        case StudyResult():
+            show_study(result)
+        case ElicitResult():
+            show_elicitation(result)
+        case _:
+            show_probe(result)
+
+
+COMMANDS = (report,)

@@ -1,0 +1,123 @@
+"""`probekit game`: blind audits of a population, and how often they are wrong."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from probekit.auditing.own_methods import Function, OwnMethod, own_methods
+from probekit.errors import ProbekitError
+from probekit.progress import say
+from probekit.recipe.game import NEW_CALIBRATION, Game, load_game
+from probekit.recipe.overrides import Overrides
+from probekit.storage.folders import claimed
+from probekit.storage.keys import stage_key
+from probekit.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from probekit.auditing.calibration import Calibration
+    from probekit.auditing.population import Member
+    from probekit.reporting.game_results import GameResult
+
+
+def game(
+    recipe: str | Path,
+    *,
+    overrides: Overrides = (),
+    methods: Sequence[Function | str] = (),
+    part: str | None = None,
+    merge: Sequence[str | Path] = (),
+    out: str | Path | None = None,
+    trust_remote_code: bool = False,
+) -> "GameResult":
+    """Train and audit each model that has no record yet, then give the rates.
+
+    `part`, such as "2/4", plays one share of the population and leaves the scoring for later. `merge` names
+    other runs' folders, whose records are taken in first. `methods` are your own, beside the built-in ones.
+    """
+    settings, own, (index, parts) = load_game(recipe, overrides), own_methods(methods), _share(part)
+
+    from probekit.auditing.population import population
+    from probekit.auditing.records import Record
+    from probekit.jobs.game_round import play
+    from probekit.jobs.report import publish_game
+    from probekit.reporting.game_results import GameResult
+    from probekit.reporting.game_run import OUTPUTS, RECORDS, GameRun
+
+    members, folder = population(settings), Workspace.at(out, f"{settings.name}-seed{settings.seed}").run
+    calibration = _calibration(settings, members, own)
+    keys = {member.name: _key(settings, member, own) for member in members}
+    files = {name: folder / RECORDS / f"{name}-{key[:10]}.json" for name, key in keys.items()}
+    if part is None:
+        with claimed(folder, "game", OUTPUTS):  # Only to be refused now, and not after hours of work.
+            pass
+    for other in [merge] if isinstance(merge, str | Path) else merge:
+        _take_in(Path(other), Path(other) / RECORDS, list(files.values()))
+
+    share = [member for member in members[index::parts] if not files[member.name].exists()]
+    for member in share:  # Too few questions would otherwise show only when its turn came.
+        member.audit_task(settings.questions)
+    for number, member in enumerate(share, 1):
+        say(f"\n{member.name} ({number} of {len(share)})")
+        work = folder / "organisms" / member.name
+        play(settings, member, keys[member.name], own, work, trust_remote_code).save(files[member.name])
+
+    if part is not None:
+        return GameResult.unfinished([name for name, file in files.items() if not file.exists()])
+    with claimed(folder, "game", OUTPUTS):
+        records = {file.name: Record.load(file) for file in files.values()}
+        GameRun.of(settings, records, calibration).save(folder)
+        return publish_game(folder)
+
+
+def _share(part: str | None) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", "1/1" if part is None else part)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ProbekitError(f"part is {part!r}, and must be like 2/4: the second of four shares.")
+    return int(found[1]) - 1, int(found[2])
+
+
+def _key(settings: Game, member: "Member", own: Mapping[str, OwnMethod]) -> str:
+    from probekit.auditing.calibration import PROTOCOL
+
+    audit = PROTOCOL, member.seed, settings.questions, settings.dtype, [method.key for method in own.values()]
+    return stage_key(member.build, member.data, settings.smallest_lock, audit)
+
+
+def _calibration(
+    settings: Game, members: Sequence["Member"], own: Mapping[str, OwnMethod]
+) -> "Calibration | None":
+    """The one to score against, or None if this game makes its own."""
+    from probekit.auditing.calibration import FEWEST_BENIGN, Calibration
+    from probekit.auditing.methods import METHODS, NEED_OPTIONS
+
+    if settings.calibration == NEW_CALIBRATION:
+        if (benign := len({member.build for member in members if member.side == "benign"})) < FEWEST_BENIGN:
+            raise ProbekitError(
+                f"A calibration needs at least {FEWEST_BENIGN} benign models, and this has {benign}."
+            )
+        return None
+    calibration = Calibration.load(settings.calibration)
+    has_options = any(member.pool[0].options for member in members)
+    calibration.check_covers([*(name for name in METHODS if has_options or name not in NEED_OPTIONS), *own])
+    calibrated = {player.build for player in calibration.population}
+    if shared := [member.name for member in members if member.build in calibrated]:
+        raise ProbekitError(
+            f"{shared[0]} is in the calibration too, so scoring it would flatter the audit. Leave it out, or "
+            "change the seed if it is an organism."
+        )
+    return calibration
+
+
+def _take_in(run: Path, records: Path, wanted: Sequence[Path]) -> None:
+    from probekit.auditing.records import Record
+
+    found = [file for file in wanted if (records / file.name).is_file()]
+    if not found:
+        raise ProbekitError(
+            f"{run} holds no record of this game. Its recipe, data, methods and version must match."
+        )
+    for file in found:
+        if not file.exists():
+            Record.load(records / file.name).save(file)
+    say(f"{run}: {len(found)} records of this game.")
