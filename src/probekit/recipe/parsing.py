@@ -91,7 +91,8 @@ def _check_size(text: str | bytes, where: str) -> None:
         elif isinstance(event, yaml.ScalarEvent):
             values += 1
         if len(opened) > MOST_LEVELS or values > MOST_VALUES:
+            line = f", line {event.start_mark.line + 1}" if event.start_mark else ""
             raise ProbekitError(
-                f"{where}, line {event.start_mark.line + 1}: a recipe may nest {MOST_LEVELS} levels deep, and "
+                f"{where}{line}: a recipe may nest {MOST_LEVELS} levels deep, and "
                 f"hold {MOST_VALUES:,} values with its aliases written out."
             )
