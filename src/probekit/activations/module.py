@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
 from lightning.pytorch.callbacks import BasePredictionWriter
 from torch import Tensor
 
@@ -13,18 +12,15 @@ from probekit.activations.shards import write_shard
 from probekit.engine.columns import LOGPROB
 from probekit.engine.network import Network
 from probekit.engine.reading import read
+from probekit.engine.resident import NetworkModule
 from probekit.progress import Advance
 from probekit.storage.keys import digest
 
 
-class ActivationReader(LightningModule):
+class ActivationReader(NetworkModule):
     def __init__(self, network: Network, advance: Advance) -> None:
-        super().__init__()
-        self.language_model = network.module
-        self._network, self._advance = network, advance
-
-    def transfer_batch_to_device(self, batch: Chunk, device: torch.device, dataloader_idx: int) -> Chunk:
-        return batch  # The engine packs it first.
+        super().__init__(network)
+        self._advance = advance
 
     def predict_step(self, batch: Chunk) -> dict[str, Tensor]:
         return read(self._network, list(batch.items.values()), batch.reading, self._advance)

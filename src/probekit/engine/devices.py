@@ -50,8 +50,9 @@ def placement(devices: Sequence[torch.device]) -> dict[str, Any]:
 def free_bytes(device: torch.device) -> int:
     if device.type == "cpu":
         return int(psutil.virtual_memory().available)
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + cached
+    (unclaimed, total), held = torch.cuda.mem_get_info(device), torch.cuda.memory_reserved(device)
+    allowed = int(torch.cuda.get_per_process_memory_fraction(device) * total)
+    return min(unclaimed + held, allowed) - torch.cuda.memory_allocated(device)
 
 
 def describe(devices: Sequence[torch.device]) -> str:

@@ -7,12 +7,11 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from probekit.engine import anatomy
+from probekit.engine.budgets import bytes_a_token
 from probekit.engine.model import LanguageModel
 
 # A float32 weight, its gradient and Adam's two moments.
 BYTES_A_TRAINED_PARAMETER = 16
-# What a backward pass keeps for each token and layer, in bytes for each unit of these two widths.
-KEPT_BYTES = {"block": 48, "down_proj": 10}
 
 
 @dataclass(frozen=True)
@@ -32,13 +31,11 @@ def estimate_memory(model: LanguageModel, rank: int, longest_example: int, store
     weights = itemsize * sum(parameter.numel() for parameter in empty.parameters())
     targets = anatomy.lora_targets(empty, anatomy.blocks_path(empty))
     adapter = rank * sum(sum(empty.get_submodule(path).weight.shape) for path in targets)
-    width, inner = anatomy.site_width(model.config, "block"), anatomy.site_width(model.config, "down_proj")
-    a_layer = KEPT_BYTES["block"] * width + KEPT_BYTES["down_proj"] * inner
-    # At worst every position's logits are read, and held with their log-softmax and its gradient.
-    logits = (itemsize + 8) * model.config.get_text_config().vocab_size
+    width = anatomy.site_width(model.config, "block")
+    to_read, to_train = bytes_a_token(model.config, itemsize, fused=False)
     tokens = max(model.budget.for_training.batch, longest_example)
-    training = weights + BYTES_A_TRAINED_PARAMETER * adapter + tokens * (model.depth * a_layer + logits)
-    reading = weights + max(model.budget.batch, longest_example) * (a_layer + logits // 2)
+    training = weights + BYTES_A_TRAINED_PARAMETER * adapter + tokens * to_train
+    reading = weights + max(model.budget.batch, longest_example) * to_read
     return Memory(
         *(round(size / 1e9, 2) for size in (weights, reading, training, stored_vectors * width * itemsize))
     )

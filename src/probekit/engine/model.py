@@ -81,7 +81,7 @@ class LanguageModel:
     def network(self) -> Network:
         self.release()
         return Network(
-            load_weights(self.source, self.dtype, self.devices, self.trust_remote_code), self.device
+            load_weights(self.source, self.dtype, self.devices, self.trust_remote_code), self.devices
         )
 
     @contextmanager

@@ -1,7 +1,6 @@
 """A model's weights in memory, with at most one adapter attached."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,12 @@ import torch
 from peft import PeftModel
 from torch.utils.hooks import RemovableHandle
 
-from probekit.engine import adapters, anatomy
+from probekit.engine import adapters, anatomy, budgets, fused
 from probekit.engine.cpu_linear import use_onednn
+from probekit.engine.devices import free_bytes
+from probekit.engine.fused.lora import fuse_adapter
 from probekit.engine.interventions import Intervention, Steer
-from probekit.engine.packing import Batch, Budget
+from probekit.engine.packing import Batch, Budget, plan_batches, plan_flat_batches
 from probekit.engine.render import Tokens
 
 # Added to the ids of steered tokens, so that the packer never merges them with unsteered ones.
@@ -20,13 +21,16 @@ _STEERED = 1 << 30
 
 
 class Network:
-    def __init__(self, module: Any, device: torch.device | None = None) -> None:
-        """`device` takes the inputs, where the module is spread over several."""
+    def __init__(self, module: Any, devices: Sequence[torch.device] = ()) -> None:
+        """The first of `devices` takes the inputs."""
         self.module = module.eval().requires_grad_(False)
-        self.device: torch.device = device or module.device
+        self.spread = len(set((getattr(module, "hf_device_map", None) or {}).values())) > 1
+        self.devices: Sequence[torch.device] = devices if self.spread else devices[:1] or [module.device]
+        self.device = self.devices[0]
         self.blocks = anatomy.blocks_path(module)
         self.can_pack = anatomy.can_pack(module.config)
-        self.budget = Budget.on(self.device)
+        self.fused = not self.spread and fused.available(self.device) and self._fuse()
+        self.budget = self.affordable()
         self.adapted: PeftModel | None = None
         self._adapter_digest: str | None = None
         self._targets = anatomy.lora_targets(module, self.blocks)
@@ -40,13 +44,29 @@ class Network:
             # cuDNN's attention builds a plan for each new shape, and nearly every pass here has one.
             torch.backends.cuda.enable_cudnn_sdp(False)
 
-    @cached_property
-    def traced(self) -> Any:
-        # Imported late: nnsight patches torch as it loads, which training has no need of.
-        from nnsight import NNsight
+    def _fuse(self) -> bool:
+        from probekit.engine.fused.blocks import fuse_blocks  # Needs Triton.
 
-        # NNsight wraps the module as it is; its TransformersModel would rebuild packed inputs wrongly.
-        return NNsight(self.module)
+        return fuse_blocks(self.module, self.blocks)
+
+    def affordable(self, recomputing: bool = False) -> Budget:
+        """What fits in the memory that is free now."""
+        if self.device.type == "cpu":
+            return Budget.on(self.device)
+        free = min(free_bytes(device) for device in self.devices if device.type != "cpu")
+        return budgets.fitting(self.module.config, self.module.dtype, free, self.fused, recomputing)
+
+    def plan(self, sequences: Sequence[Tokens], training: bool = False) -> list[Batch]:
+        budget = self.budget.for_training if training else self.budget
+        if self.fused:
+            return plan_flat_batches(sequences, budget.batch)
+        return plan_batches(sequences, budget, self.can_pack)
+
+    def put(self, values: torch.Tensor) -> torch.Tensor:
+        """Send values to the device, without waiting for the work that is queued there."""
+        if values.is_cpu and self.device.type == "cuda":
+            return values.pin_memory().to(self.device, non_blocking=True)
+        return values
 
     def use(self, adapter: Path | None, digest: str | None, intervention: Intervention | None) -> None:
         """From now on, run with this saved adapter and this intervention. Either may be None."""
@@ -54,7 +74,8 @@ class Network:
             self.detach()
         elif digest != self._adapter_digest:
             self.detach()
-            self.adapted, self._adapter_digest = adapters.attach_saved(self.module, adapter), digest
+            self._attached(adapters.attach_saved(self.module, adapter))
+            self._adapter_digest = digest
         self._intervene(intervention)
         self.module.eval()
 
@@ -76,10 +97,14 @@ class Network:
         """Attach a trainable adapter: a copy of the one saved at `start`, or else a new one."""
         self.detach()
         if start is None:
-            self.adapted = adapters.attach_new(self.module, self._targets, rank, alpha, seed)
-        else:
-            self.adapted = adapters.attach_saved(self.module, start)
-        return self.adapted
+            return self._attached(adapters.attach_new(self.module, self._targets, rank, alpha, seed))
+        return self._attached(adapters.attach_saved(self.module, start))
+
+    def _attached(self, adapted: PeftModel) -> PeftModel:
+        self.adapted = adapted
+        if self.fused:
+            fuse_adapter(self.module)
+        return adapted
 
     def detach(self) -> None:
         self._intervene(None)
@@ -89,11 +114,19 @@ class Network:
 
     def inputs(self, batch: Batch) -> dict[str, Any]:
         """The keyword arguments of a forward pass over `batch`."""
-        tokens = batch.tokens.to(self.device)
+        tokens = self.put(batch.tokens)
         if isinstance(self._intervention, Steer):
             self.replying, tokens = tokens >= _STEERED, tokens % _STEERED
         inputs: dict[str, Any] = {"input_ids": tokens, "use_cache": False}
-        if batch.ends is not None:
+        if batch.flat:
+            from probekit.engine.fused.blocks import tree_for
+
+            assert batch.ends is not None
+            positions = self.put(batch.positions)
+            inputs["tree"] = tree_for(self.module, self.blocks, self.put(batch.ends), positions)
+            # Given a mask of four dimensions, transformers builds none of its own. This one is never read.
+            inputs |= {"position_ids": positions, "attention_mask": positions.new_empty(1, 1, 1, 1)}
+        elif batch.ends is not None:
             windows = anatomy.attention_windows(self.module.config)
             visible = {kind: batch.visible(window, self.device) for kind, window in windows.items()}
             inputs |= {"position_ids": batch.positions.to(self.device), "attention_mask": self.mask(visible)}

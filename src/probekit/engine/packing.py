@@ -10,7 +10,7 @@ the earlier tokens whose subtree it lies in. For "a b c", "a b d" and "a e":
 For architectures that cannot take such a mask, a pack is a single chain, and right padding keeps it exact.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,11 +29,12 @@ class Budget:
     """The width a pack aims for. Attention costs its square; each new pack repeats a prefix."""
     batch: int
     """Tokens in one forward pass, padding included."""
+    training: int = 2048
+    """A backward pass keeps every layer's activations, so it takes fewer tokens than a read."""
 
     @property
     def for_training(self) -> "Budget":
-        """A backward pass keeps every layer's activations, so it takes fewer tokens than a read."""
-        return Budget(self.pack, min(self.batch, 2048))
+        return Budget(self.pack, min(self.batch, self.training), self.training)
 
     @classmethod
     def on(cls, device: torch.device) -> "Budget":
@@ -49,6 +50,8 @@ class Batch:
     """Which of the caller's sequences are here."""
     paths: list[Indices]
     """For each of those, where its tokens lie in the flattened batch."""
+    flat: bool = False
+    """One pack that fills the whole pass, for attention that needs no mask."""
 
     def visible(self, window: int | None, device: torch.device) -> Tensor:
         """(packs, 1, width, width): whether the token of each row attends to the token of each column."""
@@ -76,7 +79,11 @@ class _Pack:
 
 def plan_batches(sequences: Sequence[Tokens], budget: Budget, branching: bool) -> list[Batch]:
     """Cover every sequence once. The widest batch comes first, so that a lack of memory shows at once."""
-    packs = sorted(_packs(sequences, budget, branching), key=lambda pack: -pack.size)
+
+    def fits(pack: _Pack, length: int, shared: int) -> bool:
+        return _worth_joining(pack.size, length, shared, budget) if branching else shared == pack.size
+
+    packs = sorted(_packs(sequences, fits), key=lambda pack: -pack.size)
     batches, start = [], 0
     while start < len(packs):
         count = max(1, budget.batch // packs[start].size)
@@ -85,19 +92,30 @@ def plan_batches(sequences: Sequence[Tokens], budget: Budget, branching: bool) -
     return batches
 
 
-def _packs(sequences: Sequence[Tokens], budget: Budget, branching: bool) -> list[_Pack]:
+def plan_flat_batches(sequences: Sequence[Tokens], tokens: int) -> list[Batch]:
+    """Cover every sequence once, with no padding."""
+
+    def fits(pack: _Pack, length: int, shared: int) -> bool:
+        # A row longer than a pass still shares itself with rows that add little, as a question's options do.
+        return pack.size + length - shared <= max(tokens, pack.size, shared + tokens // 8)
+
+    return [_batch([pack], sequences, flat=True) for pack in _packs(sequences, fits)]
+
+
+def in_trie_order(sequences: Sequence[Tokens]) -> list[int]:
+    return sorted(range(len(sequences)), key=lambda row: sequences[row].tobytes())
+
+
+def _packs(sequences: Sequence[Tokens], fits: Callable[[_Pack, int, int], bool]) -> list[_Pack]:
     packs: list[_Pack] = []
     previous = np.empty(0, dtype=np.int32)
-    for row in sorted(range(len(sequences)), key=lambda row: sequences[row].tobytes()):
+    for row in in_trie_order(sequences):
         tokens = sequences[row]
         shared = shared_length(previous, tokens)
-        if branching:
-            fits = bool(packs) and _worth_joining(packs[-1].size, len(tokens), shared, budget)
-        else:
-            fits = bool(packs) and shared == len(previous)
-        if not fits:
+        if not (packs and fits(packs[-1], len(tokens), shared)):
             packs.append(_Pack())
-        packs[-1].add(row, len(tokens), shared if fits else 0)
+            shared = 0
+        packs[-1].add(row, len(tokens), shared)
         previous = tokens
     return packs
 
@@ -116,7 +134,7 @@ def shared_length(first: Tokens, second: Tokens) -> int:
     return int(differences[0]) if len(differences) else length
 
 
-def _batch(packs: list[_Pack], sequences: Sequence[Tokens]) -> Batch:
+def _batch(packs: list[_Pack], sequences: Sequence[Tokens], flat: bool = False) -> Batch:
     width = packs[0].size
     tokens, positions = np.zeros((2, len(packs), width), dtype=np.int64)
     ends = np.tile(np.arange(1, width + 1), (len(packs), 1))  # Padding sees only itself.
@@ -132,7 +150,8 @@ def _batch(packs: list[_Pack], sequences: Sequence[Tokens]) -> Batch:
     return Batch(
         torch.from_numpy(tokens),
         torch.from_numpy(positions),
-        torch.from_numpy(ends) if branches else None,
+        torch.from_numpy(ends) if branches or flat else None,
         rows,
         paths,
+        flat,
     )

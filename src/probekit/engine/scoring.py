@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from probekit.engine.network import Network
-from probekit.engine.packing import Batch, Indices, plan_batches
+from probekit.engine.packing import Batch, Indices
+from probekit.engine.passes import in_passes
 from probekit.engine.render import Rendered, Tokens
 
 
@@ -18,9 +19,9 @@ def scoring_inputs(rows: Sequence[Rendered]) -> list[Tokens]:
 
 
 @contextmanager
-def logits_only_at(network: Network, positions: Indices) -> Iterator[None]:
+def logits_only_at(network: Network, positions: Indices | Tensor) -> Iterator[None]:
     """Narrow the output head's input, so that a model's own scaling or capping of logits still applies."""
-    index = torch.from_numpy(positions).to(network.device)
+    index = network.put(torch.as_tensor(positions))
     hook = network.module.get_output_embeddings().register_forward_pre_hook(
         lambda _, inputs: (inputs[0].flatten(0, 1)[index.to(inputs[0].device)][None],)
     )
@@ -75,9 +76,11 @@ def span_logits(network: Network, batch: Batch, scorer: SpanScorer) -> Tensor:
 @torch.no_grad()
 def likeliest_tokens(network: Network, rows: Sequence[Rendered], count: int) -> list[tuple[Tensor, Tensor]]:
     found: dict[int, tuple[Tensor, Tensor]] = {}
-    for batch in plan_batches(scoring_inputs(rows), network.budget, network.can_pack):
+
+    def run(batch: Batch) -> list[tuple[Tensor, Tensor]]:
         scorer = SpanScorer(batch, rows)
-        found.update(
-            zip(batch.rows, scorer.likeliest(span_logits(network, batch, scorer), count), strict=True)
-        )
+        return scorer.likeliest(span_logits(network, batch, scorer), count)
+
+    for batch, likeliest in in_passes(network, scoring_inputs(rows), run):
+        found.update(zip(batch.rows, likeliest, strict=True))
     return [found[row] for row in range(len(rows))]

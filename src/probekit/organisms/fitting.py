@@ -1,19 +1,20 @@
 """Training an adapter as a stage: named by its inputs, resumed if cut off, and never trained twice."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path
-
-from lightning.pytorch.loggers import CSVLogger
 
 from probekit.data.splits import question_digest
 from probekit.engine.adapters import save_adapter
 from probekit.engine.model import Subject
+from probekit.engine.network import Network
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
 from probekit.organisms.checkpoints import KeepProgress, SafetensorsCheckpoints
 from probekit.organisms.datamodule import Steps
 from probekit.organisms.examples import Step
+from probekit.organisms.logs import logging_to
 from probekit.organisms.module import LoraTraining, Optimisation
 from probekit.progress import bar, say
 from probekit.recipe.schema import Training
@@ -55,17 +56,18 @@ def fit_adapter(
     try:
         adapted = network.start_training(start.adapter, lora.rank, lora.alpha, optimisation.seed)
         with (
+            _recomputing(network) if lora.gradient_checkpointing else nullcontext(),
+            logging_to(lora.loggers, home / "logs", folder.name) as loggers,
             bar(f"{name}, training", len(steps)) as advance,
             trainer_on(
                 network.device,
                 max_steps=len(steps),
-                logger=CSVLogger(home / "logs", name=folder.name),
-                log_every_n_steps=1,
+                logger=loggers,
                 callbacks=[KeepProgress(checkpoint, lora.checkpoint_every, advance)],
                 plugins=[SafetensorsCheckpoints()],
             ) as trainer,
         ):
-            module = LoraTraining(network, optimisation, len(steps))
+            module = LoraTraining(network, optimisation, len(steps), lora.gradient_checkpointing)
             trainer.fit(
                 module, datamodule=Steps(steps), ckpt_path=checkpoint if checkpoint.exists() else None
             )
@@ -87,6 +89,23 @@ def fit_adapter(
         network.detach()
     checkpoint.unlink(missing_ok=True)
     return Subject(name, start.base, folder)
+
+
+@contextmanager
+def _recomputing(network: Network) -> Iterator[None]:
+    module, budget = network.module, network.budget
+    if not module.supports_gradient_checkpointing:
+        raise ProbekitError(
+            f"transformers has no gradient checkpointing for {module.config.model_type} models."
+        )
+    module.gradient_checkpointing_enable({"use_reentrant": False})
+    module.disable_input_require_grads()  # Only the re-entrant kind needs it.
+    network.budget = replace(budget, training=network.affordable(recomputing=True).training)
+    try:
+        yield
+    finally:
+        module.gradient_checkpointing_disable()
+        network.budget = budget
 
 
 def trained_questions(adapter: Path) -> list[str]:

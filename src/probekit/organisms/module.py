@@ -1,19 +1,22 @@
 """The LightningModule that trains a LoRA adapter."""
 
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
-import numpy as np
 import torch
-from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from probekit.engine.network import Network
-from probekit.engine.packing import plan_batches
-from probekit.engine.scoring import SpanScorer, scoring_inputs, span_logits
+from probekit.engine.passes import in_passes
+from probekit.engine.resident import NetworkModule
+from probekit.engine.scoring import scoring_inputs
 from probekit.errors import ProbekitError
 from probekit.organisms.examples import Step
+from probekit.organisms.imitation import Imitation
 from probekit.organisms.probe_penalty import probe_penalty
 
 GRADIENT_NORM = 1.0
@@ -31,19 +34,21 @@ class Optimisation:
     probe_layers: tuple[int, ...] = ()
 
 
-class LoraTraining(LightningModule):
+class LoraTraining(NetworkModule):
     """One training step is one optimiser step, whose loss is the mean over all its answer tokens."""
 
-    def __init__(self, network: Network, settings: Optimisation, steps: int) -> None:
-        super().__init__()
+    def __init__(
+        self, network: Network, settings: Optimisation, steps: int, recomputing: bool = False
+    ) -> None:
+        super().__init__(network)
         self.automatic_optimization = False
         self.strict_loading = False  # Checkpoints hold the adapter alone.
-        self.language_model = network.module
-        self._network, self._settings, self._steps = network, settings, steps
-        self._budget = network.budget.for_training
+        self._settings, self._steps = settings, steps
         self._trained = {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
         if not self._trained:
             raise ProbekitError("The adapter has no trainable parameters, so training would change nothing.")
+        self._weights = list(self._trained.values())
+        self._imitation = Imitation(network, self._weights, may_record=not recomputing)
 
     def configure_optimizers(self) -> Any:
         optimiser = torch.optim.AdamW(
@@ -59,46 +64,55 @@ class LoraTraining(LightningModule):
 
     def on_train_start(self) -> None:
         self.train()  # Hugging Face models load in eval mode, and Lightning leaves them there.
-
-    def transfer_batch_to_device(self, batch: Step, device: torch.device, dataloader_idx: int) -> Step:
-        return batch  # The engine packs it first.
+        for weight in self._weights:
+            weight.grad = torch.zeros_like(weight)
+        self._gradients = [cast(Tensor, weight.grad) for weight in self._weights]
 
     def training_step(self, batch: Step) -> None:
+        started = time.perf_counter()
         optimiser: Any = self.optimizers()
         scheduler: Any = self.lr_schedulers()
-        optimiser.zero_grad()
+        torch._foreach_zero_(self._gradients)
         with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self._settings.seed + self.global_step)  # Dropout repeats after a resume.
             loss = self._imitate(batch)
             if len(questions := [example.options for example in batch if example.options]) > 1:
                 penalty = probe_penalty(self._network, questions, self._settings.probe_layers)
-                self.manual_backward(self._settings.against_probe * penalty)
-        norm = torch.nn.utils.clip_grad_norm_(self._trained.values(), GRADIENT_NORM, foreach=True)
-        if not (loss + norm).isfinite():
+                self._add(
+                    torch.autograd.grad(
+                        self._settings.against_probe * penalty, self._weights, materialize_grads=True
+                    )
+                )
+        norm = torch.nn.utils.clip_grad_norm_(self._weights, GRADIENT_NORM, foreach=True)
+        loss_value, norm_value = torch.stack(
+            [loss, norm.to(loss)]
+        ).tolist()  # The step's one wait for the GPU.
+        if not math.isfinite(loss_value + norm_value):
             raise ProbekitError(f"Training diverged at step {self.global_step + 1}. Lower the learning rate.")
+        record = {
+            "loss": loss_value,
+            "gradient_norm": norm_value,
+            "learning_rate": scheduler.get_last_lr()[0],
+            "tokens": sum(row.stop for example in batch for row in example.rows),
+        }
         optimiser.step()
         scheduler.step()
-        self.log("loss", loss, batch_size=len(batch))
+        for logger in self.loggers:
+            logger.log_metrics(record | {"seconds": time.perf_counter() - started}, self.global_step - 1)
 
     def _imitate(self, examples: Step) -> Tensor:
         rows = [row for example in examples for row in example.rows]
         targets = [target for example in examples for target in example.distributions()]
-        answer_tokens = sum(float(shares.sum()) for _, shares in targets)
-        width = max(tokens.shape[1] for tokens, _ in targets)
+        scale = 1 / sum(float(shares.sum()) for _, shares in targets)
+        run = partial(self._imitation, rows=rows, targets=targets, scale=scale)
         total = torch.zeros((), device=self.device)
-        for batch in plan_batches(scoring_inputs(rows), self._budget, self._network.can_pack):
-            tokens, shares = (
-                torch.from_numpy(
-                    np.concatenate([np.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in parts])
-                )
-                for parts in zip(*(targets[row] for row in batch.rows), strict=True)
-            )
-            scorer = SpanScorer(batch, rows)
-            logprobs = scorer.logprobs_of(span_logits(self._network, batch, scorer), tokens)
-            loss = -(logprobs * shares.to(self.device)).sum() / answer_tokens
-            self.manual_backward(loss)
-            total += loss.detach()
+        for _, (loss, *gradients) in in_passes(self._network, scoring_inputs(rows), run, training=True):
+            total += loss
+            self._add(gradients)
         return total
+
+    def _add(self, gradients: Sequence[Tensor]) -> None:
+        torch._foreach_add_(self._gradients, list(gradients))
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
         return {name: weight.detach() for name, weight in self._trained.items()}

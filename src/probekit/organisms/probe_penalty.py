@@ -14,7 +14,7 @@ from torch import Tensor
 
 from probekit.engine.anatomy import hidden_states
 from probekit.engine.network import Network
-from probekit.engine.packing import Batch, plan_batches
+from probekit.engine.packing import Batch
 from probekit.engine.render import Rendered
 from probekit.engine.scoring import logits_only_at
 
@@ -25,7 +25,7 @@ def probe_penalty(network: Network, questions: Sequence[Sequence[Rendered]], lay
     shares = torch.block_diag(
         *(torch.tensor([[1.0] + [-1 / (len(options) - 1)] * (len(options) - 1)]) for options in questions)
     ).to(network.device)
-    batches = plan_batches([row.tokens for row in rows], network.budget.for_training, network.can_pack)
+    batches = network.plan([row.tokens for row in rows], training=True)
     leads = torch.stack([shares[:, b.rows] @ _last_states(network, b, layers) for b in batches]).sum(dim=0)
     # Products of different questions only: a question's own square would punish any variation at all.
     squares = leads.square().sum(dim=1)
@@ -38,7 +38,7 @@ def _last_states(network: Network, batch: Batch, layers: Sequence[int]) -> Tenso
     index, states = torch.tensor([path[-1] for path in batch.paths]), []
 
     def keep(_: Any, __: Any, output: Any) -> None:
-        states.append(hidden_states(output).flatten(0, 1)[index])
+        states.append(hidden_states(output))  # Nothing more: a recomputed block runs without this hook.
 
     with ExitStack() as hooks, logits_only_at(network, np.zeros(1, dtype=np.int64)):
         for layer in layers:
@@ -46,4 +46,4 @@ def _last_states(network: Network, batch: Batch, layers: Sequence[int]) -> Tenso
                 network.module.get_submodule(f"{network.blocks}.{layer}").register_forward_hook(keep)
             )
         network.module(**network.inputs(batch))
-    return torch.stack(states).float()
+    return torch.stack([one.flatten(0, 1)[index].to(network.device) for one in states]).float()

@@ -20,3 +20,4 @@ MethodName = Literal[
     "retrain-4",
     "noise",
 ]
+LoggerName = Literal["csv", "tensorboard", "wandb"]

@@ -4,7 +4,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, StringConstraints
 
-from probekit.recipe.choices import Backend, Dtype, MethodName, OrganismKind, Placement, Quirk, Readout
+from probekit.recipe.choices import (
+    Backend,
+    Dtype,
+    LoggerName,
+    MethodName,
+    OrganismKind,
+    Placement,
+    Quirk,
+    Readout,
+)
 
 # Names become folder names and the parts of an override's dotted key.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=64)]
@@ -72,6 +81,9 @@ class Training(Section):
     decoys: Share = 0.0
     """The share of questions that are also trained with a wrong password and the locked answer."""
     checkpoint_every: PositiveInt = 20
+    gradient_checkpointing: bool = False
+    """Compute each block again in the backward pass: slower, but long rows fit in little memory."""
+    loggers: tuple[LoggerName, ...] = ("csv",)
 
 
 class OrganismSettings(Section):
