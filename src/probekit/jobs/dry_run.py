@@ -7,6 +7,7 @@ from pathlib import Path
 from probekit.data.prompts import WORKED_EXAMPLES, ask
 from probekit.data.records import Question
 from probekit.data.task import Task
+from probekit.elicitation.workload import workload
 from probekit.engine.memory import Memory, estimate_memory
 from probekit.engine.model import LanguageModel
 from probekit.jobs.preflight import checked_models
@@ -113,22 +114,10 @@ class _Counter:
 
     def method(self, method: MethodName, task: Task) -> Stage:
         settings, models = self._recipe.elicitation, len(self._recipe.elicited)
-        strengths = len(settings.steer.strengths)
-        passes, trials = {
-            "steer": (2, strengths * len(settings.steer.layers or range(3))),
-            "steer-probe": (2, 2 * strengths),
-            "noise": (1, len(settings.noise.sizes) * settings.noise.draws),
-            "retrain-1": (settings.retrain.draws, 0),
-            "retrain-4": (settings.retrain.draws, 0),
-        }.get(method, (1, 0))
-        questions = [*task.evaluation * passes, *task.splits["selection"] * trials]
-        if method.startswith("retrain"):
-            shown = task.splits["demonstration"][: int(method[-1]) * passes]
-            questions += shown * settings.retrain.steps
         stage = self.asking(
             f"{method}, {task.name}",
             task,
-            questions,
+            workload(method, task, settings),
             models,
             "forced" if method in ("forced", "debiased") else None,
         )

@@ -1,6 +1,8 @@
 """Plots of estimates with their intervals, as SVG text."""
 
 import io
+import re
+import warnings
 from collections.abc import Mapping
 from itertools import cycle
 
@@ -34,11 +36,12 @@ def legend_above(figure: Figure, columns: int) -> None:
 def to_svg(figure: Figure) -> str:
     text = io.StringIO()
     # A fixed salt and no date: the same rows give the same bytes.
-    with matplotlib.rc_context({"svg.hashsalt": "probekit"}):
+    with matplotlib.rc_context({"svg.hashsalt": "probekit"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph ")  # It would print a name's control codes as they are.
         figure.savefig(
             text, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None}
         )
-    return text.getvalue()
+    return re.sub(r"[\x00-\x08\x0b-\x1f]", "", text.getvalue())  # XML cannot hold them.
 
 
 def readouts_plot(result: TaskResult) -> str:

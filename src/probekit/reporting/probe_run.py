@@ -10,6 +10,7 @@ from probekit.storage.together import replaced_together
 
 SCORES, PAGE = "scores.jsonl", "probe.html"
 OUTPUTS = (MANIFEST, WEIGHTS, SCORES, PAGE)
+_REPORTED = ("settings", "trained_on", "splits", "candidate_layers", "coloured", "versions", "notes")
 HELD_OUT = "held out"
 """The set made of the training stores' own test rows."""
 
@@ -31,6 +32,8 @@ class ProbeRun:
     @classmethod
     def load(cls, folder: Path) -> "ProbeRun":
         run = cls(SavedProbe.load(folder), read_rows(folder / SCORES))
+        if missing := [field for field in _REPORTED if field not in run.manifest]:
+            raise ProbekitError(f"{folder / MANIFEST} is damaged: it has no {missing[0]}.")
         if len(run.rows) != run.manifest["scores"]:
             raise ProbekitError(
                 f"{folder / SCORES} has {len(run.rows)} rows of {run.manifest['scores']}. Fit the probe again."

@@ -18,6 +18,12 @@ if TYPE_CHECKING:
 RUN_FORMAT = 1
 MANIFEST, QUESTIONS, ROWS, PAGE = "run.json", "questions.jsonl", "rows.jsonl", "report.html"
 OUTPUTS = (MANIFEST, QUESTIONS, ROWS, PAGE)
+_FIELDS = ("command", "rows", "scored_by", "models", "backend", "hardware", "versions")
+_OWN_FIELDS = {
+    "study": ["recipe"],
+    "elicit": ["settings"],
+    "audit": ["settings", "chosen", "unlike", "calibration"],
+}
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,8 @@ class Run:
 
     @staticmethod
     def check(folder: Path) -> Json:
-        return read_manifest(
-            folder / MANIFEST, "run", RUN_FORMAT, ("command", "rows", "scored_by", "models", "backend")
-        )
+        command = read_manifest(folder / MANIFEST, "run", RUN_FORMAT, _FIELDS)["command"]
+        return read_manifest(folder / MANIFEST, "run", RUN_FORMAT, _OWN_FIELDS.get(str(command), ()))
 
     @classmethod
     def load(cls, folder: Path) -> "Run":
