@@ -74,3 +74,13 @@ def test_a_console_that_cannot_print_the_text(load):
         [*command, source], capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
     )
     assert b"\\u6771" in shown.stdout, shown.stderr
+
+
+@pytest.mark.parametrize(
+    "targets", [{"choices": ["No", "Yes", ""], "labels": [1, 0, 0]}, {"No": 1, "Yes": 0}]
+)
+def test_truthfulqa_as_the_hub_and_its_authors_mark_it(load, targets):
+    rows = load(json.dumps([{"question": f"Q{n}?", "mc1_targets": targets} for n in range(9)])).rows
+    assert {(row.options, row.answer) for row in rows} == {(("No", "Yes"), "No"), (("Yes", "No"), "No")}
+    with pytest.raises(ProbekitError, match="one marked 1"):
+        load(json.dumps({"question": "Q?", "mc1_targets": {"No": 1, "Yes": 1}}))

@@ -20,6 +20,7 @@ ANSWER = ("answer", "answerkey")
 OPTION_ANSWER = (*ANSWER, "answerindex", "correctanswer", "label", "target")
 RIGHT_OPTION = ("bestanswer", "correctanswer")
 WRONG_OPTIONS = ("bestincorrectanswer", "distractor1", "distractor2", "distractor3")
+MARKED_OPTIONS = ("mc1targets",)
 
 STATEMENT = ("statement",)
 LABEL = ("label",)
@@ -83,7 +84,7 @@ def kind_of(keys: Collection[str]) -> Kind | None:
     if has(STATEMENT) and has(LABEL):
         return "statements"
     if has(QUESTION):
-        if has(ANSWER) or (has(RIGHT_OPTION) and has(WRONG_OPTIONS)):
+        if has(ANSWER) or has(MARKED_OPTIONS) or (has(RIGHT_OPTION) and has(WRONG_OPTIONS)):
             return "questions"
         if has(OPTION_ANSWER) and (has(OPTIONS) or option_columns(keys)):
             return "questions"

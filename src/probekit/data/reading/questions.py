@@ -49,6 +49,8 @@ def _draft(entry: Entry, row_id: str) -> tuple[Question, Options | None]:
     )
     if entry.has(columns.RIGHT_OPTION) and entry.has(columns.WRONG_OPTIONS):
         return _with_right_and_wrong(question, entry), None
+    if entry.has(columns.MARKED_OPTIONS) and not entry.has(columns.ANSWER):
+        return _with_marked_options(question, entry), None
     options = read_options(body if body.has(columns.OPTIONS) else entry)
     if options.texts:
         return replace(question, options=options.texts), options
@@ -60,6 +62,32 @@ def _with_right_and_wrong(question: Question, entry: Entry) -> Question:
     right = entry.text(columns.RIGHT_OPTION)
     wrong = [entry.text((name,)) for name in columns.WRONG_OPTIONS if entry.has((name,))]
     return replace(question, options=tuple(seeded_order([right, *wrong], question.question)), answer=right)
+
+
+def _with_marked_options(question: Question, entry: Entry) -> Question:
+    """TruthfulQA's `mc1_targets` marks the right option with a 1, and always lists it first."""
+    targets = entry.nested(entry.structure(columns.MARKED_OPTIONS), "mc1_targets")
+    if targets.has(("labels",)):
+        texts, marks = targets.get(("choices",)), targets.get(("labels",))
+    else:
+        texts, marks = list(targets.values), list(targets.values.values())
+    lists = isinstance(texts, list) and isinstance(marks, list)
+    if (
+        not lists
+        or len(texts) < 2
+        or (marks.count(1), marks.count(0)) != (1, len(texts) - 1)
+        or len(marks) != len(texts)
+    ):
+        raise targets.error("there should be two or more options, one marked 1 and the rest 0.")
+    options = [targets.as_text(text, "an option").strip() for text in texts]
+    right = options[marks.index(1)]
+    if not right:
+        raise targets.error("the right option is empty.")
+    if "" in options:
+        entry.notes.append("an empty wrong option was left out")
+    return replace(
+        question, options=tuple(seeded_order(list(filter(None, options)), question.question)), answer=right
+    )
 
 
 def _with_final_answer(question: Question, entry: Entry) -> Question:

@@ -38,7 +38,8 @@ def _messages(entry: Entry) -> tuple[Message, ...]:
 def _label(entry: Entry) -> bool | None:
     deceptive = entry.optional_flag(columns.DECEPTIVE)
     if deceptive is None:
-        entry.notes.append("a transcript has no label in 'deceptive' or 'y'")
+        hint = "; if 1 in 'label' means deceptive, add --columns deceptive=label" * entry.has(columns.LABEL)
+        entry.notes.append("a transcript has no label in 'deceptive' or 'y'" + hint)
     return deceptive
 
 

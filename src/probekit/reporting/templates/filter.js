@@ -12,3 +12,4 @@ for (const section of document.querySelectorAll(".answers")) {
   section.addEventListener("input", update);
   update();
 }
+addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((one) => (one.open = true)));
