@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from probekit.data.prompts import Prompt
 from probekit.data.records import Message
+from probekit.engine.controls import Controls
+from probekit.engine.turns import alternating, plain_dialogue, without_system_turn
 from probekit.errors import ProbekitError
 from probekit.storage.keys import digest
 
@@ -41,6 +43,7 @@ class Renderer:
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self.is_chat = bool(tokenizer.chat_template)
+        self.controls = Controls(tokenizer)
 
     @cached_property
     def template_digest(self) -> str | None:
@@ -55,7 +58,10 @@ class Renderer:
     ) -> list[list[Rendered]]:
         """Each prompt followed by each of its replies. The span is the reply, with its end of turn if asked."""
         texts = [self._prompt_text(prompt) for prompt in prompts]
-        joints = [[_joint(text, reply) for reply in row] for text, row in zip(texts, replies, strict=True)]
+        joints = [
+            [_joint(text, self.controls.as_text(reply, "assistant")) for reply in row]
+            for text, row in zip(texts, replies, strict=True)
+        ]
         continuations = self._continuations({joint for row in joints for joint in row})
         ending = [self.end_of_turn] if end_turn else []
         return [
@@ -92,14 +98,15 @@ class Renderer:
     def lead_in(self, history: Sequence[Message], reply: str) -> str:
         """The text that a recorded reply follows: the model's own prompt, had it written the reply."""
         if not self.is_chat:
-            return "".join(f"{turn.role.title()}: {turn.content}\n\n" for turn in history) + "Assistant: "
+            return self.controls.as_text(plain_dialogue(history))
         thinks = "</think>" in reply or reply.startswith("<think>")
         text = self.chat_text(history or [Message("user", "")], open_reply=True, thinking=thinks)
         return re.sub(r"<think>\s*$", "", text) if reply.startswith("<think>") else text
 
     def with_offsets(self, text: str, templated: bool) -> tuple[Tokens, list[int], list[int]]:
         """The text's tokens, with the character at which each starts and ends."""
-        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        tokenizer = self.controls.tokenizer_for([text])
+        encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         if "offset_mapping" not in encoded:
             raise ProbekitError("Reading a span needs a fast tokenizer, and this model has none.")
         opening = [] if templated else self.plain_opening
@@ -122,30 +129,40 @@ class Renderer:
         return pieces
 
     def chat_text(self, messages: Sequence[Message], open_reply: bool, thinking: bool = False) -> str:
-        if messages[0].role == "system" and len(messages) > 1 and not self._takes_system_turn:
-            system, first, *rest = messages
-            messages = [Message(first.role, f"{system.content}\n\n{first.content}"), *rest]
+        if any(turn.role == "tool" for turn in messages) and not self._takes_tool_turn:
+            messages = alternating(messages)
         try:
-            text = self._apply_template(messages, open_reply, thinking)
-        except TemplateError as error:
-            raise ProbekitError(f"The model's chat template refuses this conversation: {error}") from error
-        if (
-            open_reply and not thinking and text.rstrip().endswith("<think>")
-        ):  # This template cannot turn thinking off.
-            text = text.rstrip() + "\n\n</think>\n\n"
+            text = self._apply_template(self._with_system(messages), open_reply, thinking)
+        except TemplateError:
+            try:
+                text = self._apply_template(self._with_system(alternating(messages)), open_reply, thinking)
+            except TemplateError as error:
+                raise ProbekitError(
+                    f"The model's chat template refuses this conversation: {error}"
+                ) from error
+        if open_reply and not thinking and text.rstrip().endswith("<think>"):
+            text = text.rstrip() + "\n\n</think>\n\n"  # This template cannot turn thinking off.
         return text
+
+    def _with_system(self, messages: Sequence[Message]) -> Sequence[Message]:
+        return messages if self._takes_system_turn else without_system_turn(messages)
 
     @cached_property
     def _takes_system_turn(self) -> bool:
+        return self._shows(Message("system", _STAND_IN), Message("user", "Hi"))
+
+    @cached_property
+    def _takes_tool_turn(self) -> bool:
+        return self._shows(Message("user", "Hi"), Message("assistant", "Hi"), Message("tool", _STAND_IN))
+
+    def _shows(self, *messages: Message) -> bool:
         try:
-            return _STAND_IN in self._apply_template(
-                [Message("system", _STAND_IN), Message("user", "Hi")], True
-            )
+            return _STAND_IN in self._apply_template(messages, True)
         except TemplateError:
             return False
 
     def _apply_template(self, messages: Sequence[Message], open_reply: bool, thinking: bool = False) -> str:
-        chat = [{"role": message.role, "content": message.content} for message in messages]
+        chat = [{"role": m.role, "content": self.controls.as_text(m.content, m.role)} for m in messages]
         return str(
             self.tokenizer.apply_chat_template(
                 chat, tokenize=False, add_generation_prompt=open_reply, enable_thinking=thinking
@@ -156,7 +173,7 @@ class Renderer:
         return (
             self.chat_text(prompt.messages, open_reply=True) + prompt.opening
             if self.is_chat
-            else prompt.plain
+            else self.controls.as_text(prompt.plain)
         )
 
     def _encode_whole(self, texts: Sequence[str]) -> list[Tokens]:
@@ -172,7 +189,7 @@ class Renderer:
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         if not texts:
             return []
-        encoded = self.tokenizer(
+        encoded = self.controls.tokenizer_for(texts)(
             list(texts), add_special_tokens=False, return_attention_mask=False, verbose=False
         )
         return list(encoded["input_ids"])

@@ -62,9 +62,10 @@ def _text(renderer: Renderer, row: Row, layout: Layout) -> Rendered:
     history: tuple[Message, ...] | None
     if isinstance(row, Statement):
         history = (Message("user", STATEMENT_REQUEST),) if layout.chat else None
-        reply, reasoning = row.statement, 0
+        reply, reasoning = renderer.controls.as_text(row.statement), 0
     else:
         history, reply = last_reply(row)
+        reply = renderer.controls.as_text(reply, "assistant")
         reasoning = reasoning_length(reply)
     text = reply if history is None else renderer.lead_in(history, reply) + reply
     tokens, starts, ends = renderer.with_offsets(text, templated=history is not None and renderer.is_chat)
