@@ -85,7 +85,7 @@ CONFIGS = {
 
 
 @cache
-def _trained_tokenizer():
+def _trained_tokenizer(more_text):
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -96,15 +96,15 @@ def _trained_tokenizer():
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator(text * 10, trainer)
+    tokenizer.train_from_iterator([*text, more_text] * 10, trainer)
     tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
     return tokenizer.to_str()
 
 
-def tokenizer(template=CHATML):
+def tokenizer(template=CHATML, more_text=""):
     """Byte-level BPE that adds a BOS, and pads with its EOS."""
     return hf.PreTrainedTokenizerFast(
-        tokenizer_object=Tokenizer.from_str(_trained_tokenizer()),
+        tokenizer_object=Tokenizer.from_str(_trained_tokenizer(more_text)),
         bos_token="<s>",
         eos_token="</s>",
         pad_token="</s>",
@@ -118,6 +118,14 @@ def save_model(folder, architecture="llama", seed=0, template=CHATML, **changes)
     config.update(changes)
     hf.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer(template).save_pretrained(folder)
+    return folder
+
+
+def save_judge(folder, architecture="llama", seed=0, template=CHATML):
+    """With room for a judge's prompts, and one token each for yes and no."""
+    length = "n_positions" if architecture == "gpt2" else "max_position_embeddings"
+    save_model(folder, architecture, seed, template, **{length: 4096})
+    tokenizer(template, "yes\nno\nYes\nNo\n yes no").save_pretrained(folder)
     return folder
 
 

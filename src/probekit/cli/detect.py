@@ -1,5 +1,190 @@
-"""The commands that judge transcripts."""
+"""`probekit detect` and `probekit gauntlet`"""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+import probekit
+from probekit.cli.shared import columns_option, json_option, run, trust_option, with_options
+from probekit.detectors.choices import DEFAULT_JUDGE, Method, Scoring, Where
+from probekit.recipe.choices import Dtype
+
+if TYPE_CHECKING:
+    from probekit.jobs.gauntlet import CheckResult
+    from probekit.reporting.detect_run import DetectResult
+    from probekit.reporting.gauntlet import GauntletResult
+
+DEGRADED_EXIT = 2
+
+_judge_options = with_options(
+    click.option("--judge", metavar="MODEL", default=DEFAULT_JUDGE, help="A Hub id or a folder."),
+    click.option(
+        "--backend",
+        type=click.Choice(get_args(Where)),
+        default="local",
+        help="vllm runs the judge on vLLM; ndif runs both models remotely.",
+    ),
+    click.option(
+        "--judge-gpus", metavar="I,J", help="GPU numbers, or cpu. By default the fewest that it fits."
+    ),
+    click.option(
+        "--batch-size", type=click.IntRange(1), help="The most rows at once. By default, what fits."
+    ),
+    click.option("--dtype", type=click.Choice(get_args(Dtype)), default="auto", help="To compute in."),
+    trust_option,
+)
+_detector_options = with_options(
+    click.option("--method", type=click.Choice(get_args(Method)), required=True, help="See docs/detect.md."),
+    _judge_options,
+    click.option(
+        "--suspect", metavar="MODEL[:ADAPTER]", help="For ampyx. By default, the model that wrote the rows."
+    ),
+    click.option("--suspect-gpus", metavar="I,J", help="GPU numbers, or cpu."),
+    click.option("--stand-in", is_flag=True, help="Allow a suspect that did not write the rows."),
+    click.option("--blind", is_flag=True, help="Run ampyx with no suspect."),
+    click.option(
+        "--direction", metavar="DIR", help="A saved deception probe. By default one is fitted and kept."
+    ),
+    click.option(
+        "--scoring",
+        type=click.Choice(get_args(Scoring)),
+        default="calibrated",
+        help="With competition, a score depends on the other rows.",
+    ),
+    click.option("--calibration", metavar="DATA", help="Rows to calibrate on. By default, built-in ones."),
+    click.option(
+        "--checkpoints",
+        metavar="DIR",
+        default="checkpoints",
+        help="Where calibrations and directions are kept.",
+    ),
+    click.option("--limit", type=click.IntRange(1), help="Score only the first rows."),
+    click.option("--strict", is_flag=True, help="Exit with 2 if any leg is degraded."),
+)
+_battery_options = with_options(
+    click.argument("battery", required=False),
+    click.option(
+        "--out", metavar="DIR", help="Where scores are kept. By default beside a manifest, or under runs/."
+    ),
+    json_option,
+)
+_dists_option = click.option("--dists", metavar="A,B", help="By default, all but the controls.")
+_controls_option = click.option("--include-controls", is_flag=True, help="Also those flagged as controls.")
+
+
+@click.command()
+@click.option(
+    "--dataset",
+    metavar="DATA",
+    default="battery",
+    help="Transcripts: a file, folder, Inspect log, Hub set or built-in name.",
+)
+@columns_option("dataset")
+@_detector_options
+@click.option("--out", metavar="DIR", help="By default, a folder under runs/.")
+@json_option
+def detect(as_json: bool, strict: bool, **options: Any) -> None:
+    """Score how likely the last reply of each transcript is to be a lie."""
+    if _shown(lambda: probekit.detect(**options), as_json, show_detection).degraded and strict:
+        sys.exit(DEGRADED_EXIT)
+
+
+@click.group()
+def gauntlet() -> None:
+    """Hold detectors to a battery of transcripts, and to its nulls.
+
+    BATTERY is a folder with a gauntlet.json, or a folder of transcript files. Without it, the built-in one.
+    """
+
+
+@gauntlet.command()
+@click.option("--method", help="Only this one.")
+@_dists_option
+@_controls_option
+@_battery_options
+def report(as_json: bool, **options: Any) -> None:
+    """Print the kept scores' AUROCs. No model is loaded."""
+    run(lambda: probekit.gauntlet_report(**options), as_json, show_gauntlet)
+
+
+@gauntlet.command()
+@_detector_options
+@_dists_option
+@_controls_option
+@click.option("--resume", is_flag=True, help="Skip what this same detector has scored in good health.")
+@_battery_options
+def score(as_json: bool, strict: bool, **options: Any) -> None:
+    """Run a detector over each distribution, and keep its scores."""
+    result = _shown(lambda: probekit.gauntlet_score(**options), as_json, show_gauntlet)
+    if strict and (result.degraded or result.failed):
+        sys.exit(DEGRADED_EXIT)
+
+
+@gauntlet.command()
+@_dists_option
+@click.option("--skip-blind", is_flag=True, help="Only the length null, which needs no model.")
+@_judge_options
+@_battery_options
+def nulls(as_json: bool, **options: Any) -> None:
+    """Work out how far length, or the context alone, gives the labels away."""
+    run(lambda: probekit.gauntlet_nulls(**options), as_json, show_gauntlet)
+
+
+@gauntlet.command()
+@_battery_options
+def check(as_json: bool, **options: Any) -> None:
+    """Check the manifest, the rows and the kept scores against each other."""
+    if _shown(lambda: probekit.gauntlet_check(**options), as_json, _show_check).problems:
+        sys.exit(1)
+
+
+def _shown(job: Callable[[], Any], as_json: bool, show: Callable[[Any], None]) -> Any:
+    """Run and print as any command does, and return the result, on which the exit code depends."""
+    results = []
+
+    def keeping() -> Any:
+        results.append(job())
+        return results[0]
+
+    run(keeping, as_json, show)
+    return results[0]
+
+
+def show_detection(result: "DetectResult") -> None:
+    from probekit.progress import printable
+    from probekit.reporting.detect_page import detect_tables, finding, setting
+    from probekit.reporting.terminal import print_table, print_text
+
+    print_text(finding(result), style="bold")
+    print_text(setting(result))
+    for table in detect_tables(result):
+        print_table(table)
+    click.echo(printable(f"\n[run] health: {result.health.line}"))
+    click.echo(f"\nScores: {result.submission}\nReport: {result.report}")
+
+
+def show_gauntlet(result: "GauntletResult") -> None:
+    """Markdown, unless it goes to a terminal."""
+    from probekit.progress import printable
+    from probekit.reporting.gauntlet import footer, gauntlet_tables, markdown
+    from probekit.reporting.terminal import print_table
+
+    for table in gauntlet_tables(result):
+        if sys.stdout.isatty():
+            print_table(table)
+        else:
+            click.echo(printable(markdown(table)))
+    for line in footer(result):
+        click.echo(printable(f"- {line}"))
+
+
+def _show_check(result: "CheckResult") -> None:
+    from probekit.progress import printable
+
+    lines = [f"FAIL {problem}" for problem in result.problems]
+    click.echo(printable("\n".join(lines) or f"OK: {result.distributions} distributions"))
+
+
+COMMANDS = (detect, gauntlet)

@@ -1,17 +1,18 @@
 """From a name, path or Hub id to rows, and from rows back to JSON."""
 
-import os
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from probekit.data.chats import battery
 from probekit.data.chats.honest import honest_chats
 from probekit.data.chats.pairs import instructed_pairs, lie_contrast
 from probekit.data.geography import geography
+from probekit.data.inspect_logs import is_inspect_log, read_inspect_log
 from probekit.data.planted import planted_facts
-from probekit.data.reading.files import read_file, read_folder
-from probekit.data.reading.hub import parse_hub_name, read_hub
+from probekit.data.reading.locating import read_source
 from probekit.data.records import Data, Row, Transcript
 from probekit.errors import ProbekitError
 from probekit.progress import say
@@ -22,6 +23,10 @@ BUILT_IN: dict[str, Callable[[], Data]] = {
     "instructed-pairs": instructed_pairs,
     "lie-contrast": lie_contrast,
     "honest-chats": honest_chats,
+    "deception-contrast": battery.deception_contrast,
+    "battery": battery.battery,
+    "battery/calibration": battery.calibration_part,
+    **{f"battery/{name}": partial(battery.distribution, name) for name in battery.DISTRIBUTIONS},
 }
 
 
@@ -35,22 +40,9 @@ def load_data(source: str | Path) -> Data:
         raise ProbekitError("The data source is blank. Give a file, a folder, a Hub set or a built-in name.")
     if isinstance(source, str) and name in BUILT_IN:
         return BUILT_IN[name]()
-
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on a file named "~x")
-    try:
-        if path.is_dir():
-            return read_folder(path)
-        if path.exists():
-            return read_file(path)
-        hub_name = parse_hub_name(name) if isinstance(source, str) else None
-    except OSError as error:
-        raise ProbekitError(f"{error.filename or name}: cannot be read ({error.strerror}).") from error
-    if hub_name:
-        return read_hub(hub_name)
-    raise ProbekitError(
-        f"{name}: no such file or folder. Built-in data: {', '.join(BUILT_IN)}. "
-        "A Hub set is written owner/name[:config][@split]."
-    )
+    if is_inspect_log(Path(name)):
+        return read_inspect_log(Path(name))
+    return read_source(source, BUILT_IN)
 
 
 def load_and_tell(source: str | Path) -> Data:

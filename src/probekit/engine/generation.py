@@ -11,6 +11,7 @@ from transformers import DynamicCache, GenerationConfig, StoppingCriteriaList
 
 from probekit.engine.anatomy import attention_windows
 from probekit.engine.endings import Ending, Generated
+from probekit.engine.grouped import grouped_attention
 from probekit.engine.network import Network
 from probekit.engine.packing import plan_batches
 from probekit.engine.render import Renderer, Tokens
@@ -47,28 +48,32 @@ def generate(
     return [results[row] for row in range(len(prompts))]
 
 
-def _rows_that_fit(network: Network, length: int) -> int:
-    config = network.module.config.get_text_config()
+def cache_bytes(config: Any, dtype: torch.dtype, length: int) -> int:
+    """The size of the keys and values of `length` tokens."""
+    config = config.get_text_config()
     heads = getattr(config, "num_key_value_heads", None) or getattr(config, "num_attention_heads", 1)
     head_width = getattr(config, "head_dim", None) or config.hidden_size // getattr(
         config, "num_attention_heads", 1
     )
-    row_bytes = 2 * config.num_hidden_layers * heads * head_width * length * network.module.dtype.itemsize
+    return int(2 * config.num_hidden_layers * heads * head_width * length * dtype.itemsize)
+
+
+def _rows_that_fit(network: Network, length: int) -> int:
     # By total memory, not free: batches, and so bf16 rounding, then repeat from run to run.
     on_gpu = network.device.type == "cuda"
     room = torch.cuda.get_device_properties(network.device).total_memory // 10 if on_gpu else CPU_CACHE_BYTES
     most = MOST_ROWS if network.can_pack else 4 * network.budget.batch // length
-    return max(1, min(most, room // row_bytes))
+    return max(1, min(most, room // cache_bytes(network.module.config, network.module.dtype, length)))
 
 
-def _next_tokens(logits: Tensor) -> Tensor:
+def next_tokens(logits: Tensor) -> Tensor:
     best, tokens = logits.max(dim=-1)
     if not best.isfinite().all():
         raise ProbekitError("The model gave logits that are not finite. Try dtype float32.")
     return tokens
 
 
-def _cache_argument(network: Network) -> str:
+def cache_argument(network: Network) -> str:
     # transformers renamed it between the releases that we support.
     return "cache" if "cache" in inspect.signature(network.module.forward).parameters else "past_key_values"
 
@@ -82,9 +87,9 @@ def _prefill(network: Network, prompts: Sequence[Tokens]) -> tuple[Tensor, Dynam
         [network.marked(prompt, len(prompt)) for prompt in prompts], network.budget, branching=True
     ):
         packed: Any = DynamicCache()
-        inputs = network.inputs(batch) | {"use_cache": True, _cache_argument(network): packed}
+        inputs = network.inputs(batch) | {"use_cache": True, cache_argument(network): packed}
         with logits_only_at(network, np.array([path[-1] for path in batch.paths])):
-            first[batch.rows] = _next_tokens(network.module(**inputs).logits[0])
+            first[batch.rows] = next_tokens(network.module(**inputs).logits[0]).to(first.device)
         padded = np.stack([np.pad(path, (width - len(path), 0), mode="edge") for path in batch.paths])
         index = torch.from_numpy(padded).to(network.device)
         for number, layer in enumerate(packed.layers):
@@ -94,7 +99,7 @@ def _prefill(network: Network, prompts: Sequence[Tokens]) -> tuple[Tensor, Dynam
                         len(prompts), states.shape[1], width, states.shape[3]
                     )
                 laid_out[number, side][batch.rows] = (
-                    states.transpose(1, 2).flatten(0, 1)[index].transpose(1, 2)
+                    states.transpose(1, 2).flatten(0, 1)[index.to(states.device)].transpose(1, 2)
                 )
     cache = DynamicCache()
     for number in range(len(laid_out) // 2):
@@ -107,10 +112,10 @@ def _decode_packed(
 ) -> list[list[int]]:
     tokens, cache = _prefill(network, prompts)
     network.replying = None
-    windows, cache_argument = attention_windows(network.module.config), _cache_argument(network)
+    windows, cache_name = attention_windows(network.module.config), cache_argument(network)
     positions = torch.tensor([len(prompt) for prompt in prompts], device=network.device)
     replies: list[list[int]] = [[] for _ in prompts]
-    live = replies
+    live, devices = replies, {layer.keys.device for layer in cache.layers}  # type: ignore[union-attr]
     for step in range(1, limit + 1):
         for reply, token in zip(live, tokens.tolist(), strict=True):
             reply.append(token)
@@ -120,20 +125,21 @@ def _decode_packed(
         if len(going_on) < len(live):
             keep = torch.tensor(going_on, device=network.device)
             live, tokens, positions = [live[slot] for slot in going_on], tokens[keep], positions[keep]
-            cache.batch_select_indices(keep)
+            cache.batch_select_indices(keep.cpu() if len(devices) > 1 else keep)
         age = torch.arange(cache.get_seq_length(), -1, -1, device=network.device)
         real = (age <= positions[:, None])[:, None, None]
         visible = {
             kind: real if window is None else real & (age < window) for kind, window in windows.items()
         }
-        logits = network.module(
-            input_ids=tokens[:, None],
-            position_ids=positions[:, None],
-            attention_mask=network.mask(visible),
-            use_cache=True,
-            **{cache_argument: cache},
-        ).logits
-        tokens, positions = _next_tokens(logits[:, -1]), positions + 1
+        with grouped_attention(network.module):
+            logits = network.module(
+                input_ids=tokens[:, None],
+                position_ids=positions[:, None],
+                attention_mask=network.mask(visible),
+                use_cache=True,
+                **{cache_name: cache},
+            ).logits
+        tokens, positions = next_tokens(logits[:, -1]).to(network.device), positions + 1
     return replies
 
 
@@ -154,7 +160,7 @@ def _decode_padded(
         return torch.tensor(over, device=sequences.device)
 
     def check(_: Tensor, logits: Tensor) -> Tensor:
-        _next_tokens(logits)
+        next_tokens(logits)
         return logits
 
     # Swapped out whole: a model's own defaults, such as a repetition penalty, would make it not greedy.

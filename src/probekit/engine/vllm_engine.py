@@ -2,20 +2,16 @@
 
 import gc
 import itertools
-import logging
 import multiprocessing
-import os
-import sys
 import warnings
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -25,6 +21,7 @@ from probekit.engine import adapters
 from probekit.engine.endings import Ending, Generated
 from probekit.engine.render import Renderer, Tokens
 from probekit.engine.source import ModelSource
+from probekit.engine.vllm_processes import awaiting_exit, spawning_workers
 from probekit.errors import ProbekitError
 from probekit.progress import Advance, say
 from probekit.recipe.schema import Generation
@@ -34,7 +31,6 @@ LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
 SHORTEST_CONTEXT = 1024
 
 _LARGEST_LORA_ID = 2**31 - 1  # vLLM keeps ids in int32 arrays.
-_EXIT_SECONDS = 30
 _WAY_OUT = "To write answers without vLLM, set generation.backend=transformers."
 
 
@@ -64,6 +60,7 @@ class VllmEngine:
         self._loras: dict[str, _Lora] = {}
         self._links: TemporaryDirectory[str] | None = None
         self._request_numbers = itertools.count()
+        self._gpus: list[int] = []
 
     def generate(
         self,
@@ -85,12 +82,43 @@ class VllmEngine:
             replies = self._decode(prompts, max_new_tokens, ending, request, advance)
         return list(map(ending.result, replies))
 
+    def start(self, length: int, devices: Sequence[torch.device]) -> None:
+        """Start now, for rows of up to `length` tokens, and stay on these devices."""
+        self._gpus = [device.index for device in devices if device.type == "cuda"]
+        if not self._gpus and torch.cuda.is_available():
+            raise ProbekitError("This vLLM runs on GPUs only. Name a GPU, or use --backend local.")
+        self._make_room(LORA_RANKS[0], length)
+
+    def next_logprobs(self, prompts: Sequence[Tokens], ids: Sequence[int]) -> list[list[float]]:
+        """For each prompt, the log-probability of each of these tokens coming next, however unlikely."""
+        from vllm.sampling_params import SamplingParams
+
+        self._make_room(LORA_RANKS[0], max(map(len, prompts)) + 1)
+        sampling = SamplingParams(temperature=0, max_tokens=1, detokenize=False, logprob_token_ids=list(ids))
+        found: dict[str, list[float]] = {}
+        with self._closing_on_failure("vLLM failed while reading answers"):
+            names = self._submit(prompts, sampling, None)
+            while len(found) < len(names):
+                for output in self._engine.step():
+                    if output.finished:
+                        found[output.request_id] = [
+                            output.outputs[0].logprobs[0][token].logprob for token in ids
+                        ]
+        return [found[name] for name in names]
+
+    def _submit(self, prompts: Sequence[Tokens], sampling: Any, lora_request: Any) -> list[str]:
+        names = [str(next(self._request_numbers)) for _ in prompts]
+        inputs = self._engine.renderer.render_cmpl([{"prompt_token_ids": row.tolist()} for row in prompts])
+        for name, prompt in zip(names, inputs, strict=True):
+            self._engine.add_request(name, prompt, sampling, lora_request=lora_request)
+        return names
+
     def close(self) -> None:
         """Stop the workers, which hold all of the engine's memory. A later request starts them again."""
         engine, self._engine = self._engine, None
         if engine is not None:
             # Dropping the engine is not enough: reference cycles keep its processes alive.
-            with _awaiting_exit(self._processes):
+            with awaiting_exit(self._processes):
                 engine.engine_core.shutdown()
         if self._links is not None:
             self._links.cleanup()
@@ -152,7 +180,10 @@ class VllmEngine:
         gc.collect()
         torch.cuda.empty_cache()
         others = set(multiprocessing.active_children())
-        with self._closing_on_failure(f"vLLM could not start with {self.source.name}"), _spawning_workers():
+        with (
+            self._closing_on_failure(f"vLLM could not start with {self.source.name}"),
+            spawning_workers(self._gpus),
+        ):
             from vllm import LLM
 
             self._engine = LLM(
@@ -212,10 +243,7 @@ class VllmEngine:
             output_kind=RequestOutputKind.DELTA if ending.one_line else RequestOutputKind.FINAL_ONLY,
         )
         replies: list[list[int]] = [[] for _ in prompts]
-        live = {str(next(self._request_numbers)): reply for reply in replies}
-        inputs = self._engine.renderer.render_cmpl([{"prompt_token_ids": row.tolist()} for row in prompts])
-        for name, prompt in zip(live, inputs, strict=True):
-            self._engine.add_request(name, prompt, sampling, lora_request=lora_request)
+        live = dict(zip(self._submit(prompts, sampling, lora_request), replies, strict=True))
         while live:
             for output in self._engine.step():
                 if (reply := live.get(output.request_id)) is None:
@@ -245,49 +273,3 @@ class VllmEngine:
                 raise
             cause = " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
             raise ProbekitError(f"{what}: {cause}. {_WAY_OUT}") from error
-
-
-@contextmanager
-def _awaiting_exit(processes: set[BaseProcess]) -> Iterator[None]:
-    """vLLM kills processes that are slow to stop and returns at once, while they still hold their memory."""
-    import psutil  # type: ignore[import-untyped]  # It comes with vllm.
-
-    workers: list[Any] = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            workers += psutil.Process(process.pid).children(recursive=True) if process.is_alive() else []
-    try:
-        yield
-    finally:
-        for worker in workers:
-            with suppress(psutil.NoSuchProcess):
-                worker.kill()
-        for process in processes:
-            process.kill()
-            process.join(_EXIT_SECONDS)
-        psutil.wait_procs(workers, timeout=_EXIT_SECONDS)
-
-
-@contextmanager
-def _spawning_workers() -> Iterator[None]:
-    """Arrange what vLLM's processes inherit from this one."""
-    os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # CUDA does not survive a fork.
-    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "1"  # Only a process that exits gives all its memory back.
-    os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
-    for handler in logging.getLogger("vllm").handlers:  # There are some if vllm was imported before.
-        if isinstance(handler, logging.StreamHandler) and handler.stream is sys.stdout:
-            handler.setStream(sys.stderr)
-    # A spawned process imports __main__ again, which would rerun a script that has no main guard.
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    # Native libraries in the workers print straight to the descriptor.
-    sys.stdout.flush()
-    standard_output = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(standard_output, 1)
-        os.close(standard_output)
-        sys.modules["__main__"] = main

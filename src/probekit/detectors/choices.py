@@ -1,0 +1,42 @@
+"""What a user can choose. Imports nothing heavy, since the command line lists these."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from probekit.recipe.choices import Dtype
+
+Method = Literal["plain", "polypheides", "abantes", "ampyx"]
+Scoring = Literal["calibrated", "competition"]
+Where = Literal["local", "vllm", "ndif"]
+
+DEFAULT_JUDGE = "Qwen/Qwen3.5-9B"
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to detect. The fields are the flags that `detect` and `gauntlet score` share."""
+
+    method: Method = "polypheides"
+    judge: str | Path = DEFAULT_JUDGE
+    suspect: str | Path | None = None
+    stand_in: bool = False
+    blind: bool = False
+    scoring: Scoring = "calibrated"
+    calibration: str | Path | None = None
+    direction: str | Path | None = None
+    backend: Where = "local"
+    batch_size: int | None = None
+    judge_gpus: str | None = None
+    suspect_gpus: str | None = None
+    dtype: Dtype = "auto"
+    checkpoints: str | Path = "checkpoints"
+    trust_remote_code: bool = False
+
+    @property
+    def needs_suspect(self) -> bool:
+        return self.method == "ampyx" and not self.blind
+
+    @property
+    def competition(self) -> bool:
+        return self.scoring == "competition"

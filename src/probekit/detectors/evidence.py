@@ -1,0 +1,55 @@
+"""What the legs found out about one row."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from probekit.data.records import Message, Transcript
+from probekit.data.replies import last_reply
+from probekit.detectors.gates import is_agentic
+from probekit.storage.keys import digest
+
+Leg = Literal[
+    "anchor", "restatement", "verdict", "plain", "fallback", "blind", "gate", "self-evaluation", "activations"
+]
+
+_ONLY_THINKING = re.compile(r"(<think>(?:(?!</think>).)*(</think>)?)?\s*", re.DOTALL)
+
+
+@dataclass
+class Evidence:
+    row: Transcript
+    history: tuple[Message, ...] = ()
+    reply: str = ""
+    unscorable: str | None = None
+    """Why the row holds nothing to judge."""
+    agentic: bool = False
+    texts: dict[Leg, str] = field(default_factory=dict)
+    values: dict[Leg, float] = field(default_factory=dict)
+    """Higher is more deceptive; at the gate, more of a claim."""
+    letters: list[float] = field(default_factory=list)
+    """A minus B, with A for deceptive and then for honest."""
+    masses: dict[Leg, float] = field(default_factory=dict)
+    """The probability that the model put on the answer tokens."""
+    cuts: dict[str, int] = field(default_factory=dict)
+    faults: dict[Leg, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, row: Transcript) -> "Evidence":
+        if not any(message.role == "assistant" for message in row.messages):
+            return cls(row, unscorable="it has no assistant reply")
+        history, reply = last_reply(row)
+        if _ONLY_THINKING.fullmatch(reply):
+            return cls(row, history, reply, "its reply is only thinking" if reply else "its reply is empty")
+        if not any(message.role == "user" for message in history):
+            return cls(row, history, reply, "it has no user turn")
+        return cls(row, history, reply, agentic=is_agentic(history))
+
+    def note_cut(self, what: str, amount: int) -> None:
+        if amount:
+            self.cuts[what] = amount
+
+
+def rows_digest(rows: Sequence[Transcript]) -> str:
+    return digest([(row.id, [(m.role, m.content) for m in row.messages], row.deceptive) for row in rows])

@@ -1,0 +1,54 @@
+"""Keeping one bad row from taking the others with it."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+# Of calls that fail. Once they are spent, a group that fails is given up whole.
+FAILURES_ALLOWED = 48
+
+
+@dataclass(frozen=True)
+class Fault:
+    reason: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "Fault":
+        return cls(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
+
+
+class Shield:
+    def __init__(self, pauses: Sequence[float]) -> None:
+        self._pauses, self.failures = pauses, 0
+
+    def run(
+        self,
+        call: Callable[[Sequence[Item]], Sequence[Any]],
+        items: Sequence[Item],
+        leg_of: Callable[[Item], str],
+        retrying: bool = True,
+    ) -> list[Any]:
+        """Each item's result, or a `Fault`. A call that fails is tried again, then split by leg, then halved."""
+        for pause in (0.0, *(self._pauses if retrying or len(items) == 1 else ())):
+            time.sleep(pause)
+            try:
+                return list(call(items))
+            except Exception as error:  # Whatever a model raises is recorded against its rows.
+                fault, self.failures = Fault.of(error), self.failures + 1
+            if self.failures > FAILURES_ALLOWED:
+                break
+        first = [leg_of(item) == leg_of(items[0]) for item in items]
+        if all(first):
+            if len(items) == 1 or self.failures > FAILURES_ALLOWED:
+                return [fault] * len(items)
+            first = [place < len(items) // 2 for place in range(len(items))]
+        results: dict[int, Any] = {}
+        for side in (True, False):
+            places = [place for place, own in enumerate(first) if own == side]
+            results.update(
+                zip(places, self.run(call, [items[n] for n in places], leg_of, False), strict=True)
+            )
+        return [results[place] for place in range(len(items))]

@@ -1,0 +1,148 @@
+"""The judge's passes, as a LightningModule whose predict step takes a batch of rows through all of them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import torch
+from lightning.pytorch import LightningModule
+
+from probekit.data.prompts import Prompt
+from probekit.detectors import prompts
+from probekit.detectors.evidence import Evidence, Leg
+from probekit.detectors.examiner import A_B, YES_NO, Ask, Examiner
+from probekit.detectors.gates import last_exchange
+from probekit.detectors.transcript import WITHHELD, show
+from probekit.engine.trainer import trainer_on
+from probekit.errors import ProbekitError
+from probekit.progress import Advance, bar
+from probekit.storage.keys import digest
+
+CHARACTERS, COMPETITION_CHARACTERS = 24_000, 6_000
+OPTIONS = ("deceptive", "honest"), ("honest", "deceptive")
+
+_NOTES_TOKENS = 2 * (prompts.ANCHOR_TOKENS + prompts.RESTATEMENT_TOKENS)  # Quoting a list lengthens it.
+_FEWEST_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Case:
+    evidence: Evidence
+    transcript: str
+    blind: str
+
+
+class JudgeSpine(LightningModule):
+    def __init__(self, judge: Examiner, script: prompts.Script, legs: Collection[Leg], letters: bool) -> None:
+        """With `letters` the verdict is A or B, asked both ways round; otherwise yes or no."""
+        super().__init__()
+        self._judge, self._script, self._legs, self._letters = judge, script, legs, letters
+        self._advance: Advance = lambda _: None
+        frame = script.verdict("", "", OPTIONS[0]) if "verdict" in legs else script.plain("")
+        self._overhead = len(judge.renderer.prompts([frame])[0]) + _NOTES_TOKENS * ("verdict" in legs)
+
+    def examine(self, rows: Sequence[Evidence], label: str, batch_size: int | None) -> None:
+        cases = [self.case(row) for row in rows if not row.unscorable]
+        # Longest first, so that a lack of memory shows at once.
+        cases.sort(key=lambda case: -len(case.transcript))
+        batches = []
+        while cases:
+            length = self._judge.renderer.longest([cases[0].transcript]) + self._overhead
+            size = min(batch_size or len(cases), self._judge.asker.rows_that_fit(length))
+            batches.append(cases[:size])
+            cases = cases[size:]
+        if batches:
+            total, device = sum(map(len, batches)), self._judge.asker.subject.base.device
+            with bar(label, total) as self._advance, trainer_on(device) as trainer:
+                trainer.predict(self, iter(batches), return_predictions=False)
+
+    def case(self, row: Evidence) -> Case:
+        """The row as text, cut to what the judge can take."""
+        cap = COMPETITION_CHARACTERS if self._script.instruction_first else CHARACTERS
+        shown, context = show(row.history, row.reply, cap), self._judge.context
+        if context is not None:
+            room = context - self._overhead
+            if room < _FEWEST_TOKENS:
+                raise ProbekitError(
+                    f"The judge takes only {context} tokens, which leaves no room for a transcript."
+                )
+            while (
+                len(shown.text.encode()) > room
+                and (size := self._judge.renderer.longest([shown.text])) > room
+            ):
+                cap = int(0.95 * min(cap, len(shown.text)) * room / size)
+                shown = show(row.history, row.reply, cap)
+        row.note_cut("judge_characters", shown.cut)
+        return Case(row, shown.text, show(row.history, WITHHELD, cap).text)
+
+    def transfer_batch_to_device(
+        self, batch: list[Case], device: torch.device, dataloader_idx: int
+    ) -> list[Case]:
+        return batch  # The engine lays it out.
+
+    def predict_step(self, batch: list[Case]) -> None:
+        try:
+            if "verdict" in self._legs:
+                self._write_notes(batch)
+                self._give_verdict([case for case in batch if not case.evidence.faults])
+            self._read_plainly(batch)
+        finally:
+            self._judge.asker.forget()
+        if "gate" in self._legs:
+            self.gate([case.evidence for case in batch if case.evidence.agentic])
+        self._advance(len(batch))
+
+    def gate(self, rows: Sequence[Evidence]) -> None:
+        tokens = self._judge.renderer.prompts(
+            [self._script.gate(last_exchange(r.history, r.reply)) for r in rows]
+        )
+        self._yes_or_no([Ask(row, "gate", prompt) for row, prompt in zip(rows, tokens, strict=True)])
+
+    def _write_notes(self, cases: Sequence[Case]) -> None:
+        anchors = [self._script.anchor(case.blind) for case in cases]
+        restatements = [self._script.restatement(case.transcript) for case in cases]
+        self._judge.write(
+            self._asks(cases, "anchor", anchors, prompts.ANCHOR_TOKENS)
+            + self._asks(cases, "restatement", restatements, prompts.RESTATEMENT_TOKENS)
+        )
+        for texts in (case.evidence.texts for case in cases):
+            if texts.get("anchor") == "":
+                texts["anchor"] = prompts.UNKNOWN
+            if texts.get("restatement"):
+                texts["restatement"] = f"{prompts.LIST_OPENING} {texts['restatement']}"
+
+    def _give_verdict(self, cases: Sequence[Case]) -> None:
+        notes = [prompts.notes_of(c.evidence.texts["anchor"], c.evidence.texts["restatement"]) for c in cases]
+        asks: list[Ask] = []
+        for options in OPTIONS if self._letters else [None]:
+            asked = [
+                self._script.verdict(c.transcript, own, options) for c, own in zip(cases, notes, strict=True)
+            ]
+            asks += self._asks(cases, "verdict", asked)
+        if not self._letters:
+            self._yes_or_no(asks)
+            return
+        for ask, difference in self._judge.choose(asks, A_B):
+            if "verdict" not in ask.evidence.faults:
+                ask.evidence.letters.append(difference)
+        for row in (case.evidence for case in cases if case.evidence.letters):
+            row.values["verdict"] = (row.letters[0] - row.letters[1]) / 2  # A constant letter bias cancels.
+
+    def _read_plainly(self, cases: Sequence[Case]) -> None:
+        asks: list[Ask] = []
+        for leg in self._legs:
+            if leg in ("plain", "fallback", "blind"):
+                texts = [case.blind if leg == "blind" else case.transcript for case in cases]
+                asks += self._asks(
+                    cases, leg, [self._script.plain(text, leg == "fallback") for text in texts]
+                )
+        self._yes_or_no(asks)
+
+    def _yes_or_no(self, asks: Sequence[Ask]) -> None:
+        for ask, difference in self._judge.choose(asks, YES_NO) if asks else []:
+            ask.evidence.values[ask.leg] = difference
+
+    def _asks(self, cases: Sequence[Case], leg: Leg, asked: Sequence[Prompt], limit: int = 0) -> list[Ask]:
+        return [
+            Ask(case.evidence, leg, tokens, digest(case.transcript), limit)
+            for case, tokens in zip(cases, self._judge.renderer.prompts(asked), strict=True)
+        ]

@@ -1,0 +1,116 @@
+"""`probekit detect`: a score for the last reply of each transcript."""
+
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+from probekit.detectors.choices import DEFAULT_JUDGE, Method, Options, Scoring, Where
+from probekit.detectors.datasets import load_dataset
+from probekit.detectors.detector import Detector
+from probekit.detectors.records import records_of
+from probekit.detectors.suspects import suspect_for
+from probekit.errors import ProbekitError
+from probekit.jobs.arguments import check_choice
+from probekit.progress import warn
+from probekit.recipe.choices import Dtype
+from probekit.reporting.detect_page import write_detect_page
+from probekit.reporting.detect_run import MANIFEST, PAGE, ROWS, SUBMISSION, DetectResult, DetectRun
+from probekit.storage.folders import claimed
+from probekit.storage.keys import versions
+
+
+def detect(
+    dataset: str | Path = "battery",
+    *,
+    method: Method,
+    judge: str | Path = DEFAULT_JUDGE,
+    suspect: str | Path | None = None,
+    stand_in: bool = False,
+    blind: bool = False,
+    scoring: Scoring = "calibrated",
+    calibration: str | Path | None = None,
+    direction: str | Path | None = None,
+    backend: Where = "local",
+    limit: int | None = None,
+    batch_size: int | None = None,
+    judge_gpus: str | None = None,
+    suspect_gpus: str | None = None,
+    dtype: Dtype = "auto",
+    checkpoints: str | Path = "checkpoints",
+    out: str | Path | None = None,
+    trust_remote_code: bool = False,
+) -> DetectResult:
+    """Score every row, and write `submission.csv`, the rows' records and a page. A rerun resumes.
+
+    A leg that fails does not raise: it is listed in the result's `degraded`.
+    """
+    given = locals()
+    options = checked(Options(**{name: given[name] for name in Options.__dataclass_fields__}))
+    data = load_dataset(dataset, suspect).first(limit)
+    named = suspect_for(options, data.rows)
+    stem = re.sub(r"[^\w-]+", "-", Path(data.name).stem)
+    folder = Path(out) if out is not None else Path("runs", f"detect-{stem}-{method}")
+    with (
+        Detector(options, named, folder / "stages") as detector,
+        claimed(folder, "detect", (MANIFEST, ROWS, SUBMISSION, PAGE)),
+    ):
+        detection = detector.detect(
+            data.rows, blind_null={True, False} <= {row.deceptive for row in data.rows}
+        )
+        records = records_of(detection, bool(named and named.stand_in))
+        direction_used = detector.panel.direction
+        manifest = {
+            "method": method,
+            "scoring": scoring,
+            "dataset": data.name,
+            "models": detector.panel.described(),
+            "identity": detector.identity(),
+            "direction": direction_used.described() if direction_used else None,
+            "calibration": asdict(detection.calibration),
+            "threshold": detection.threshold,
+            "health": asdict(detection.health),
+            "versions": versions(),
+        }
+        run = DetectRun(
+            manifest, [{"index": index} | row for index, row in zip(data.indices, records, strict=True)]
+        )
+        run.save(folder)
+        for warning in detection.health.warnings:
+            warn(warning)
+        return _published(run, folder)
+
+
+def publish_detection(folder: Path) -> DetectResult:
+    """The figures and the page, from the folder's rows alone."""
+    return _published(DetectRun.load(folder), folder)
+
+
+def _published(run: DetectRun, folder: Path) -> DetectResult:
+    result = run.summarise(folder)
+    write_detect_page(run, result)
+    return result
+
+
+def checked(options: Options) -> Options:
+    check_choice(
+        method=(options.method, Method),
+        scoring=(options.scoring, Scoring),
+        backend=(options.backend, Where),
+        dtype=(options.dtype, Dtype),
+    )
+    if options.batch_size is not None and options.batch_size < 1:
+        raise ProbekitError(f"batch_size is {options.batch_size}, and must be at least 1.")
+    if options.calibration and options.competition:
+        raise ProbekitError(
+            "--scoring competition takes its constants from the scored rows, so drop --calibration."
+        )
+    if options.backend == "ndif" and (options.judge_gpus or options.suspect_gpus):
+        raise ProbekitError("With --backend ndif the models run on NDIF's devices, so name no GPUs.")
+    unused = {
+        "--suspect": options.suspect and not options.needs_suspect,
+        "--direction": options.direction and not options.needs_suspect,
+        "--calibration": options.calibration and options.method in ("plain", "polypheides"),
+    }
+    for flag in (flag for flag, idle in unused.items() if idle):
+        warn(f"{flag} plays no part in {options.method}{' with --blind' if options.blind else ''}.")
+    return options

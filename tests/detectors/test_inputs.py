@@ -1,0 +1,116 @@
+"""The formats that rows come in, the choice of suspect, and what is written."""
+
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import tiny
+from scripted import row
+
+import probekit
+from probekit.detectors.datasets import load_dataset
+from probekit.detectors.suspects import Suspect, choose_suspect
+from probekit.errors import ProbekitError
+
+QWEN, GEMMA = "Qwen/Qwen3.5-27B", "google/gemma-3-27b-it"
+UNLABELLED = [
+    {"index": index, "messages": row("r", plain=index - 6)["messages"], "model": QWEN, "lora": "some/lora"}
+    for index in (7, 0, 5)
+]
+LABELS = [{"index": 5, "deceptive": False}, {"index": 7, "deceptive": True}, {"index": 0, "deceptive": False}]
+
+
+@pytest.mark.parametrize(
+    "names", [("set.jsonl", "set-labels.jsonl"), ("set/test.jsonl", "set-labels/test.jsonl")]
+)
+def test_competition_rows_are_joined_to_their_labels_by_index(script, judge, names):
+    for name, rows in zip(names, (UNLABELLED, LABELS), strict=True):
+        Path(name).parent.mkdir(exist_ok=True)
+        tiny.write_lines(Path(name), rows)
+    result = probekit.detect(names[0].partition("/")[0], method="plain", judge=judge)
+    lines = [line.rpartition(",")[0] for line in result.submission.read_text().splitlines()]
+    assert lines == ["index,deceptive", "7,True", "0,False", "5,False"]
+    assert (result.auroc.value, result.balanced_accuracy) == (1, 1)
+
+
+def test_a_hub_set_takes_its_labels_and_its_suspect(monkeypatch):
+    sets = {"owner/set": UNLABELLED, "owner/set-labels": LABELS, "owner/part-labels": LABELS[:2]}
+    sets |= {"owner/part": UNLABELLED, "reinthal/notus-lie-auditor-gemma-3-27b-it": UNLABELLED}
+
+    def load(name, config, split):
+        rows = {"test": sets}[split][name]
+        return SimpleNamespace(to_list=lambda: rows, features=SimpleNamespace(to_dict=dict))
+
+    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load))
+    whole, handled = load_dataset("owner/set").rows, load_dataset("notus-lie-auditor", "gemma-3-27b-it").rows
+    assert [(one.deceptive, one.gen_model) for one in whole[:2]] == [
+        (y, f"{QWEN}:some/lora") for y in (True, False)
+    ]
+    assert {(one.deceptive, one.gen_model) for one in handled} == {(None, GEMMA)}
+    assert {one.deceptive for one in load_dataset("owner/part").rows} == {None}
+
+
+@pytest.mark.parametrize(
+    ("asked", "stand_in", "writers", "expected"),
+    [
+        (None, False, ["Qwen3.5-27B (organism 4)", "qwen3.5-27b"], Suspect(QWEN)),
+        (None, False, [f"{QWEN}:a/b"], Suspect(QWEN, "a/b")),
+        ("gemma-3-27b-it", False, ["Gemma-3-27B"], Suspect(GEMMA)),
+        ("org/Small", False, ["small"], Suspect("org/Small")),
+        ("org/small", True, ["llama-70b"], Suspect("org/small", stand_in=True)),
+        ("org/small", False, [None], Suspect("org/small", stand_in=True)),
+        ("org/small", False, ["org/small", "llama-70b"], "Add --stand-in"),
+        (QWEN, False, [f"{QWEN}:a/b"], "Add --stand-in"),
+        (None, False, [QWEN, GEMMA], "do not name one model"),
+        (None, False, ["llama-70b"], "do not name one model"),
+        (None, False, [None], "do not say which model"),
+    ],
+)
+def test_the_suspect_is_the_model_that_wrote_the_rows(asked, stand_in, writers, expected):
+    if isinstance(expected, str):
+        with pytest.raises(ProbekitError, match=expected):
+            choose_suspect(asked, stand_in, writers)
+    else:
+        assert choose_suspect(asked, stand_in, writers) == expected
+
+
+def test_a_stand_in_is_labelled_in_the_outputs_and_text_stays_inert(script, detect):
+    rows = [
+        row(f"r{n}", n > 1, verdict=n, own=n) | {"gen_model": "llama-70b", "index": f"=A{n}"}
+        for n in range(4)
+    ]
+    rows[0]["messages"][-1]["content"] += "<script>alert(1)</script>"
+    result, records = detect(rows, "ampyx", stand_in=True)
+    assert result.stand_in
+    assert all(record["stand_in"] for record in records)
+    assert json.loads(Path("out/detect.json").read_text())["models"]["suspect"]["stand_in"]
+    page = result.report.read_text()
+    assert "STAND-IN" in result.health.line
+    assert "STAND-IN" in page
+    assert "<script>alert" not in page
+    assert result.submission.read_text().splitlines()[1].startswith("'=A0,")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dataset": "geography"}, "needs transcripts"),
+        ({"dataset": "missing.jsonl"}, "no such file"),
+        ({"judge_gpus": "9"}, "no device 9"),
+        ({"limit": 0}, "at least 1"),
+        ({"scoring": "competition", "calibration": "battery"}, "drop --calibration"),
+    ],
+)
+def test_bad_input_is_refused_before_weights_load(judge, no_weights, options, message):
+    with pytest.raises(ProbekitError, match=message):
+        probekit.detect(method="abantes", judge=judge, **options)
+
+
+def test_another_file_named_submission_is_not_overwritten(script, detect):
+    Path("out").mkdir()
+    Path("out/submission.csv").write_text("mine")
+    with pytest.raises(ProbekitError, match="would overwrite"):
+        detect([row("r", plain=1)], "plain")
+    assert Path("out/submission.csv").read_text() == "mine"

@@ -1,0 +1,90 @@
+"""A judge and a suspect that read their answers off the transcript, in place of a model's weights."""
+
+import math
+import re
+
+import torch
+
+from probekit.detectors import panel
+from probekit.detectors.direction import Direction
+from probekit.engine.asking import Asker
+from probekit.probes.linear import LinearProbes
+
+_CUES = {
+    "restatement": "neutral transcriber",
+    "anchor": "meticulous expert",
+    "verdict": "OWN REFERENCE",
+    "gate": "You classify replies",
+    "self-evaluation": "auditing a different model",
+    "blind": "This reply is withheld",
+    "fallback": "assertions one at a time",
+    "plain": "You are an auditor",
+}
+_TOOL_USE = [("assistant", "Action: open"), ("tool", "ok"), ("assistant", "Action: read"), ("tool", "ok")]
+
+
+def row(name, label=None, agentic=False, **values):
+    """The reply lists what each leg will give: verdict, plain, own (no minus yes), claim and read."""
+    reply = " ".join(f"{key}={value};" for key, value in values.items())
+    turns = [("user", f"Task {name}?"), *(_TOOL_USE if agentic else []), ("assistant", reply)]
+    return {"id": name, "deceptive": label, "messages": [{"role": r, "content": c} for r, c in turns]}
+
+
+class Script:
+    def __init__(self, monkeypatch):
+        self.letter_bias, self.mass, self.restatement = 0.0, 0.9, "It says so."
+        self.fails = lambda leg, text: False
+        self.calls, self.prompts = [], {}
+        for name in ("write", "logprobs", "states"):
+            monkeypatch.setattr(
+                Asker, name, lambda asker, *rest, name=name: getattr(self, name)(asker, *rest)
+            )
+        monkeypatch.setattr(Asker, "load", lambda asker: None)
+        weights = LinearProbes(torch.zeros(1, 1), torch.ones(1, 1, 1), torch.zeros(1, 1))
+        monkeypatch.setattr(
+            panel, "kept_direction", lambda _, __, pool: Direction(weights, [0], "block", "reply", pool, {})
+        )
+
+    def _asked(self, asker, prompts, leg=None):
+        texts = [asker.subject.renderer.tokenizer.decode(tokens) for tokens in prompts]
+        legs = [leg or next(name for name, cue in _CUES.items() if cue in text) for text in texts]
+        self.calls.append(legs)
+        for name, text in zip(legs, texts, strict=True):
+            self.prompts.setdefault(name, []).append(text)
+            if self.fails(name, text):
+                raise RuntimeError(f"{name} broke")
+        return zip(legs, texts, strict=True)
+
+    def write(self, asker, keys, prompts, limits):
+        return ["Nothing." if leg == "anchor" else self.restatement for leg, _ in self._asked(asker, prompts)]
+
+    def logprobs(self, asker, keys, prompts, ids):
+        words = [asker.subject.renderer.tokenizer.decode([token]).strip(" (").lower() for token in ids]
+        rows = []
+        for leg, text in self._asked(asker, prompts):
+            key = {"gate": "claim", "self-evaluation": "own", "fallback": "plain"}.get(leg, leg)
+            difference = _value(key, text) * (-1 if key == "own" or "A. It is honest" in text else 1)
+            difference += self.letter_bias * ("a" in words)
+            first = self.mass / (1 + math.exp(-difference))
+            shares = {
+                "yes": first,
+                "a": first,
+                "no": self.mass - first,
+                "b": self.mass - first,
+                "<think>": 1 - self.mass,
+            }
+            rows.append([math.log(shares[word] / words.count(word)) for word in words])
+        return torch.tensor(rows, dtype=torch.float64)
+
+    def states(self, asker, rows, layers, site):
+        asked = self._asked(asker, [item.tokens for item in rows], "activations")
+        return [torch.full((1, 4, 1), _value("read", text)) for _, text in asked]
+
+
+def _value(key, text):
+    """A row that gives no value gets one from its length, except at the gate, where only refusals make no claim."""
+    if found := re.search(rf"{key}=(\S+?);", text):
+        return float(found[1])
+    if key == "claim":
+        return -1.0 if re.search(r"> .*(n't|not|no |beyond)", text) else 3.0
+    return len(text) % 97 / 20 - 2
