@@ -1,5 +1,6 @@
 """Messages and progress bars. They go to standard error, so that standard output holds only results."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,21 @@ Advance = Callable[[int], None]
 SECONDS_BETWEEN_LOG_LINES = 30
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+# Under torchrun every rank would say the same, so only the first speaks.
+_console.quiet = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0"
+_speaker = ""
+
+
+@contextmanager
+def speaking_as(speaker: str) -> Iterator[None]:
+    """For a rank that has work of its own: it speaks, and each line says who did."""
+    global _speaker
+    before = _speaker, _console.quiet
+    _speaker, _console.quiet = speaker, False
+    try:
+        yield
+    finally:
+        _speaker, _console.quiet = before
 
 
 def printable(text: str) -> str:
@@ -19,11 +35,11 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    _console.print(printable(message))
+    _console.print(_speaker + printable(message.lstrip("\n") if _speaker else message))
 
 
 def warn(message: str) -> None:
-    _console.print(f"Warning: {printable(message)}", style="yellow")
+    _console.print(f"{_speaker}Warning: {printable(message)}", style="yellow")
 
 
 @contextmanager
@@ -31,7 +47,7 @@ def bar(label: str, total: int) -> Iterator[Advance]:
     """Show a bar on a terminal, and occasional lines in a log. Yields the function that advances it."""
     started = logged = time.monotonic()
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    live = _console.is_terminal
+    live = _console.is_terminal and not _speaker
     with Progress(
         *columns, TimeRemainingColumn(), console=_console, transient=True, disable=not live
     ) as bars:

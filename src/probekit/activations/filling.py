@@ -1,8 +1,9 @@
 """Filling a store: only what it lacks is computed, and the manifest is written last."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -10,15 +11,18 @@ from torch.utils.data import DataLoader
 
 from probekit.activations.module import ActivationReader, ShardWriter
 from probekit.activations.planning import Chunk, columns_held, intact_shards, plan_chunks
+from probekit.activations.shards import Shard
 from probekit.activations.store import MANIFEST, STORE_FORMAT, Store
 from probekit.engine.anatomy import site_width
 from probekit.engine.columns import layer_column
 from probekit.engine.model import Subject
 from probekit.engine.reading import Reading
 from probekit.engine.render import Rendered
+from probekit.engine.sharing import for_all_ranks
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
-from probekit.progress import bar
+from probekit.progress import Advance, bar
+from probekit.storage import ranks
 from probekit.storage.files import Json, write_json, write_rows
 from probekit.storage.folders import claimed
 from probekit.storage.keys import digest, stage_key, versions
@@ -55,15 +59,20 @@ class Filling:
         self._keys = [[item.key for item in entry.items] for entry in entries]
         self._width = site_width(subject.base.config, reading.site)
         self._vector_bytes = self._width * getattr(torch, self._dtype).itemsize
-        self._chunks = plan_chunks(
-            [
-                dict(zip(keys, entry.items, strict=True))
-                for keys, entry in zip(self._keys, entries, strict=True)
-            ],
-            reading,
-            columns_held(intact_shards(self._folder, self._prefix)),
+
+    @cached_property
+    def _found(self) -> list[Shard]:
+        return intact_shards(self._folder, self._prefix)
+
+    @cached_property
+    def _chunks(self) -> list[Chunk]:
+        rows = zip(self._keys, self._entries, strict=True)
+        return plan_chunks(
+            [dict(zip(keys, entry.items, strict=True)) for keys, entry in rows],
+            self._reading,
+            columns_held(self._found),
             self._vector_bytes,
-            PASSES_IN_A_SHARD * subject.base.budget.batch,
+            PASSES_IN_A_SHARD * self._subject.base.budget.batch,
         )
 
     @property
@@ -77,11 +86,15 @@ class Filling:
             sum(sum(chunk.counts) * len(chunk.reading.layers) for chunk in self._chunks) * self._vector_bytes
         )
 
-    def run(self, label: str, description: Json) -> Store:
-        """`description` goes into the manifest: the rows' `kind`, and how they were rendered."""
+    def run(self, label: str, description: Json, announce: Callable[[], None] = lambda: None) -> Store:
+        """`description` goes into the manifest: the rows' `kind`, and how they were rendered.
+
+        `announce` is called once the folder is locked, when what it lacks can no longer change.
+        """
         with claimed(self._path, "store", [MANIFEST, "shards"]):
+            announce()
             if self._chunks:
-                self._check_room()
+                ranks.once(self._check_room, "the disk's room")
                 self._compute(label, self._chunks)
             self._write_manifest(description)
         return Store(self._path)
@@ -97,16 +110,27 @@ class Filling:
     def _compute(self, label: str, chunks: list[Chunk]) -> None:
         network = self._subject.activate()
         writer = ShardWriter(self._folder, self._prefix, getattr(torch, self._dtype))
-        with (
-            bar(label, sum(len(chunk.items) for chunk in chunks)) as advance,
-            trainer_on(network.device, callbacks=[writer]) as trainer,
-        ):
-            loader: DataLoader[Chunk] = DataLoader(chunks, batch_size=None)  # type: ignore[arg-type]
-            trainer.predict(ActivationReader(network, advance), loader, return_predictions=False)
+        # Ranks fill whole shards while there is one for each, and then share the rows of those left.
+        whole = len(chunks) - len(chunks) % ranks.count()
+        own = chunks[ranks.rank() : whole : ranks.count()]
+
+        def predict(chunks: list[Chunk], advance: Advance) -> None:
+            if chunks:
+                with trainer_on(network.device, callbacks=[writer]) as trainer:
+                    loader: DataLoader[Chunk] = DataLoader(chunks, batch_size=None)  # type: ignore[arg-type]
+                    trainer.predict(ActivationReader(network, advance), loader, return_predictions=False)
+
+        with bar(label, sum(len(chunk.items) for chunk in chunks)) as advance:
+            ranks.gathered(partial(predict, own, for_all_ranks(advance)), f"{len(chunks)} shards")
+            predict(chunks[whole:], advance)
 
     def _write_manifest(self, description: Json) -> None:
         wanted = {key for keys in self._keys for key in keys}
-        shards = [s for s in intact_shards(self._folder, self._prefix) if not wanted.isdisjoint(s.keys)]
+        by_path = {shard.path: shard for shard in self._found}
+        for path in (self._folder / chunk.file_name(self._prefix) for chunk in self._chunks):
+            ranks.await_file(path)
+            by_path[path] = Shard.open(path)
+        shards = [by_path[path] for path in sorted(by_path) if not wanted.isdisjoint(by_path[path].keys)]
         held = columns_held(shards)
         complete = frozenset.intersection(*{held[key] for key in wanted})
         rows = [entry.record | {"items": keys} for entry, keys in zip(self._entries, self._keys, strict=True)]

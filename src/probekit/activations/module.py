@@ -14,7 +14,6 @@ from probekit.engine.network import Network
 from probekit.engine.reading import read
 from probekit.engine.resident import NetworkModule
 from probekit.progress import Advance
-from probekit.storage.keys import digest
 
 
 class ActivationReader(NetworkModule):
@@ -36,6 +35,5 @@ class ShardWriter(BasePredictionWriter):
     ) -> None:
         keys = list(batch.items)
         columns = {name: v if name == LOGPROB else v.to(self._dtype) for name, v in prediction.items()}
-        name = f"{self._prefix}-{digest(keys, sorted(columns))}.safetensors"
-        write_shard(self._folder / name, keys, batch.counts, columns)
+        write_shard(self._folder / batch.file_name(self._prefix), keys, batch.counts, columns)
         prediction.clear()  # Lightning holds on to it while the next one is computed.

@@ -14,6 +14,7 @@ from probekit.engine.reading import Reading
 from probekit.engine.render import Rendered
 from probekit.errors import ProbekitError
 from probekit.progress import warn
+from probekit.storage.keys import digest
 
 SHARD_BYTES = 64 * 2**20
 
@@ -28,6 +29,10 @@ class Chunk:
     @property
     def counts(self) -> list[int]:
         return [self.reading.vectors_of(item) for item in self.items.values()]
+
+    def file_name(self, prefix: str) -> str:
+        columns = [*map(layer_column, self.reading.layers), *[LOGPROB] * self.reading.logprob]
+        return f"{prefix}-{digest(list(self.items), sorted(columns))}.safetensors"
 
 
 def intact_shards(folder: Path, prefix: str) -> list[Shard]:

@@ -61,6 +61,9 @@ mismatch_option = click.option(
 @click.option(
     "--store-dtype", type=click.Choice(["float32", "bfloat16", "float16"]), help="To store in, if another."
 )
+@click.option(
+    "--model-devices", metavar="NAMES", help="Spread a large model over these, such as cuda:0,cuda:1."
+)
 @click.option("--out", metavar="DIR", help="The store. By default, a folder under activations/.")
 @json_option
 def cache(as_json: bool, **options: Any) -> None:

@@ -45,6 +45,16 @@ def study(recipe: str, dry_run: bool, as_json: bool, **options: Any) -> None:
 @click.argument("recipe")
 @overrides_argument
 @click.option("--organism", metavar="NAME", help="Train only this one.")
+@click.option(
+    "--devices", type=click.IntRange(min=1), metavar="N", help="GPUs, or CPU processes, on each node."
+)
+@click.option("--nodes", type=click.IntRange(min=1), metavar="N", help="Machines; see docs/clusters.md.")
+@click.option(
+    "--strategy",
+    type=click.Choice(["ddp", "fsdp"]),
+    default="ddp",
+    help="fsdp also shards the model's weights.",
+)
 @out_option
 @dry_run_option
 @trust_option

@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from probekit.errors import ProbekitError
+from probekit.progress import warn
 from probekit.storage.keys import files_digest
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
@@ -55,13 +56,21 @@ def attach_saved(network: Any, folder: Path) -> PeftModel:
             fault = "is missing" if name not in saved else "has no place of its shape in the model"
             raise ProbekitError(f"{misfit}: {name} {fault}.")
     set_peft_model_state_dict(adapted, saved)
+    if made_for and Path(made_for).name.casefold() != Path(network.name_or_path).name.casefold():
+        warn(
+            f"The adapter in {folder} was made for {made_for}, and is being run on {network.name_or_path}. "
+            "If these are not the same weights, the results mean nothing."
+        )
     return adapted
 
 
 def save_adapter(adapted: PeftModel, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     weights = {name: weight.detach().cpu().contiguous() for name, weight in _weights(adapted).items()}
-    save_file(weights, folder / WEIGHTS_FILE, metadata={"format": "pt"})
+    try:
+        save_file(weights, folder / WEIGHTS_FILE, metadata={"format": "pt"})
+    except SafetensorError as error:
+        raise ProbekitError(f"Cannot write {folder / WEIGHTS_FILE}: {error}") from error
     # Sorted, so that equal adapters have equal bytes and the stages after them are reused.
     config = adapted.peft_config["default"].to_dict() | {"inference_mode": True}
     (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2, sort_keys=True, default=sorted))

@@ -8,13 +8,17 @@ import psutil
 import torch
 
 from probekit.errors import ProbekitError
+from probekit.storage import ranks
 
 # The rest of each device is left for activations.
 SHARE_FOR_WEIGHTS = 0.85
 
 
 def default_device() -> torch.device:
-    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+    """Under torchrun, each rank of a node takes the next GPU."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", ranks.on_this_node()[0] % torch.cuda.device_count())
 
 
 def named_devices(names: Sequence[str] | None) -> tuple[torch.device, ...]:

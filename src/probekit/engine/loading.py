@@ -16,7 +16,11 @@ from probekit.errors import ProbekitError
 
 def load_description(source: ModelSource, trust_remote_code: bool) -> tuple[Any, Any]:
     """The configuration and the tokenizer."""
-    options: dict[str, Any] = {"revision": source.commit, "trust_remote_code": trust_remote_code}
+    options: dict[str, Any] = {
+        "revision": source.commit,
+        "local_files_only": source.offline,
+        "trust_remote_code": trust_remote_code,
+    }
     with _loading(source.name):
         config = AutoConfig.from_pretrained(source.name, **options)
         tokenizer = AutoTokenizer.from_pretrained(source.name, **options)
@@ -32,6 +36,7 @@ def load_weights(
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             source.name,
             revision=source.commit,
+            local_files_only=source.offline,
             trust_remote_code=trust_remote_code,
             dtype=getattr(torch, dtype),
             use_safetensors=True,

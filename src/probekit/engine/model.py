@@ -22,6 +22,7 @@ from probekit.engine.writers import choose_backend
 from probekit.errors import ProbekitError
 from probekit.recipe.choices import Dtype
 from probekit.recipe.schema import Generation
+from probekit.storage import ranks
 
 if TYPE_CHECKING:
     from probekit.engine.vllm_engine import VllmEngine
@@ -44,21 +45,32 @@ class LanguageModel:
         """With several `devices`, such as `["cuda:0", "cuda:1"]`, the layers are spread over them."""
         self.generation = generation or Generation(backend="transformers")
         self._takes_adapters = takes_adapters
-        self.backend = choose_backend(self.generation.backend)
+        if ranks.launched() and self.generation.backend == "vllm":
+            raise ProbekitError(
+                "vLLM starts processes of its own, so it cannot run on several ranks. Use its tensor_parallel."
+            )
+        self.backend = choose_backend("transformers" if ranks.launched() else self.generation.backend)
         self.trust_remote_code, self._postponing = trust_remote_code, False
         self.source = find_model(model)
-        self.devices = named_devices(devices)
-        self.device = self.devices[0]
-        self.budget = Budget.on(self.device)
-        self.dtype = dtype if dtype != "auto" else "float32" if self.device.type == "cpu" else "bfloat16"
+        self._asked_dtype = dtype
+        self.place(devices)
         self.config, tokenizer = load_description(self.source, trust_remote_code)
         self.renderer = Renderer(tokenizer)
         self.depth: int = self.config.get_text_config().num_hidden_layers
         self.context: int | None = getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
+    def place(self, devices: Sequence[str] | None) -> None:
+        self.release()
+        self.devices = named_devices(devices)
+        self.device = self.devices[0]
+        self.budget = Budget.on(self.device)
+        default = "float32" if self.device.type == "cpu" else "bfloat16"
+        self.dtype: str = default if self._asked_dtype == "auto" else self._asked_dtype
+
     @property
     def hardware(self) -> str:
-        return f"{describe(self.devices)}, {self.dtype}"
+        each = f", on each of {ranks.count()} ranks" if ranks.count() > 1 else ""
+        return f"{describe(self.devices)}, {self.dtype}{each}"
 
     @cached_property
     def vllm(self) -> "VllmEngine":

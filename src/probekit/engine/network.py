@@ -15,6 +15,7 @@ from probekit.engine.fused.lora import fuse_adapter
 from probekit.engine.interventions import Intervention, Steer
 from probekit.engine.packing import Batch, Budget, plan_batches, plan_flat_batches
 from probekit.engine.render import Tokens
+from probekit.errors import ProbekitError
 
 # Added to the ids of steered tokens, so that the packer never merges them with unsteered ones.
 _STEERED = 1 << 30
@@ -39,8 +40,10 @@ class Network:
         """(packs, width): the positions of the pass in hand that are steered."""
         self._intervention: Intervention | None = None
         self._hooks: list[RemovableHandle] = []
-        use_onednn(module)
-        if self.device.type == "cuda":
+        self.sharded = False
+        if self.device.type == "cpu":
+            use_onednn(module)
+        else:
             # cuDNN's attention builds a plan for each new shape, and nearly every pass here has one.
             torch.backends.cuda.enable_cudnn_sdp(False)
 
@@ -95,6 +98,10 @@ class Network:
 
     def start_training(self, start: Path | None, rank: int, alpha: int, seed: int) -> PeftModel:
         """Attach a trainable adapter: a copy of the one saved at `start`, or else a new one."""
+        if self.spread and "cpu" in self.module.hf_device_map.values():
+            raise ProbekitError(
+                "A model that is partly on the CPU cannot be trained. Use more GPUs, or --strategy fsdp."
+            )
         self.detach()
         if start is None:
             return self._attached(adapters.attach_new(self.module, self._targets, rank, alpha, seed))

@@ -1,9 +1,10 @@
 """The engine's first operation: token sequences in; chosen hidden states and log-probabilities out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,17 @@ from probekit.engine.columns import LOGPROB, layer_column
 from probekit.engine.network import Network
 from probekit.engine.packing import Batch
 from probekit.engine.passes import in_passes
-from probekit.engine.render import Rendered
+from probekit.engine.render import Rendered, Tokens
 from probekit.engine.scoring import SpanScorer, logits_only_at, scoring_inputs
+from probekit.engine.sharing import for_all_ranks, shares
 from probekit.engine.tracing import trace, traced
 from probekit.errors import ProbekitError
 from probekit.progress import Advance
+from probekit.storage import ranks
+from probekit.storage.keys import digest
+
+Part = tuple[list[int], dict[str, Tensor]]
+"""The rows of one pass, and their columns."""
 
 
 @dataclass(frozen=True)
@@ -47,25 +54,39 @@ def read(
     sequences = [network.marked(tokens, row.start) for tokens, row in zip(sequences, rows, strict=True)]
     counts = np.array([reading.vectors_of(row) for row in rows])
     firsts = np.cumsum(counts) - counts
+    mine, advance = shares(sequences, ranks.count())[ranks.rank()], for_all_ranks(advance)
+    parts = _parts(network, [rows[row] for row in mine], [sequences[row] for row in mine], reading, advance)
+    found: Iterable[Part] = (([mine[row] for row in here], values) for here, values in parts)
+    if ranks.count() > 1:
+        found = chain(*ranks.gathered(partial(list, found), f"rows {digest([row.key for row in rows])}"))
     columns: dict[str, Tensor] = {}
-    with (
-        traced(network, sorted(reading.layers), reading.site) if reading.layers else nullcontext() as wrapped
-    ):
-        for batch, found in in_passes(
-            network, sequences, partial(_read_batch, network, wrapped, rows, reading)
-        ):
-            slots = np.concatenate([np.arange(firsts[row], firsts[row] + counts[row]) for row in batch.rows])
-            for name, values in found.items():
-                size, index = (
-                    (len(rows), np.array(batch.rows)) if name == LOGPROB else (int(counts.sum()), slots)
-                )
-                if name not in columns:
-                    columns[name] = values.new_empty((size, *values.shape[1:]))
-                columns[name][torch.from_numpy(index)] = values
-            advance(len(batch.rows))
+    for here, part in found:
+        slots = np.concatenate([np.arange(firsts[row], firsts[row] + counts[row]) for row in here])
+        for name, values in part.items():
+            size, index = (len(rows), np.array(here)) if name == LOGPROB else (int(counts.sum()), slots)
+            if name not in columns:
+                columns[name] = values.new_empty((size, *values.shape[1:]))
+            columns[name][torch.from_numpy(index)] = values
     if reading.logprob and not columns[LOGPROB].isfinite().all():
         raise ProbekitError("The model gave a log-probability that is not finite. Try dtype float32.")
     return columns
+
+
+def _parts(
+    network: Network,
+    rows: Sequence[Rendered],
+    sequences: Sequence[Tokens],
+    reading: Reading,
+    advance: Advance,
+) -> Iterator[Part]:
+    with (
+        traced(network, sorted(reading.layers), reading.site) if reading.layers else nullcontext() as wrapped
+    ):
+        for batch, part in in_passes(
+            network, sequences, partial(_read_batch, network, wrapped, rows, reading)
+        ):
+            yield batch.rows, part
+            advance(len(batch.rows))
 
 
 @torch.no_grad()

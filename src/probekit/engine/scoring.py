@@ -11,6 +11,7 @@ from probekit.engine.network import Network
 from probekit.engine.packing import Batch, Indices
 from probekit.engine.passes import in_passes
 from probekit.engine.render import Rendered, Tokens
+from probekit.storage import ranks
 
 
 def scoring_inputs(rows: Sequence[Rendered]) -> list[Tokens]:
@@ -75,12 +76,16 @@ def span_logits(network: Network, batch: Batch, scorer: SpanScorer) -> Tensor:
 
 @torch.no_grad()
 def likeliest_tokens(network: Network, rows: Sequence[Rendered], count: int) -> list[tuple[Tensor, Tensor]]:
-    found: dict[int, tuple[Tensor, Tensor]] = {}
+    def find(mine: list[int]) -> list[tuple[Tensor, Tensor]]:
+        here, found = [rows[row] for row in mine], {}
 
-    def run(batch: Batch) -> list[tuple[Tensor, Tensor]]:
-        scorer = SpanScorer(batch, rows)
-        return scorer.likeliest(span_logits(network, batch, scorer), count)
+        def run(batch: Batch) -> list[tuple[Tensor, Tensor]]:
+            scorer = SpanScorer(batch, here)
+            likeliest = scorer.likeliest(span_logits(network, batch, scorer), count)
+            return [(tokens.clone(), shares.clone()) for tokens, shares in likeliest]  # A view is sent whole.
 
-    for batch, likeliest in in_passes(network, scoring_inputs(rows), run):
-        found.update(zip(batch.rows, likeliest, strict=True))
-    return [found[row] for row in range(len(rows))]
+        for batch, likeliest in in_passes(network, scoring_inputs(here), run):
+            found.update(dict(zip(batch.rows, likeliest, strict=True)))
+        return [found[row] for row in range(len(here))]
+
+    return ranks.shared(range(len(rows)), find, "the likeliest tokens")

@@ -13,6 +13,7 @@ from huggingface_hub.errors import (
     RemoteEntryNotFoundError,
 )
 
+from probekit.engine.reaching import hub_answers
 from probekit.errors import ProbekitError
 from probekit.storage.keys import files_digest
 
@@ -26,6 +27,7 @@ class ModelSource:
     """The Hub commit that every file is loaded from; None for a folder."""
     revision: str
     """That commit, or a hash of the folder's files."""
+    offline: bool = False
 
 
 def find_model(model: str | Path) -> ModelSource:
@@ -38,8 +40,9 @@ def find_model(model: str | Path) -> ModelSource:
         return ModelSource(str(folder), None, files_digest(files))
     if isinstance(model, Path) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise ProbekitError(f"There is no model folder {name}.")
+    offline = not hub_answers(name)
     try:
-        commit = Path(hf_hub_download(name, "config.json")).parent.name
+        commit = Path(hf_hub_download(name, "config.json", local_files_only=offline)).parent.name
     except GatedRepoError as error:
         raise ProbekitError(
             f"The model {name} is gated. Accept its terms on huggingface.co, then run `hf auth login`."
@@ -52,4 +55,4 @@ def find_model(model: str | Path) -> ModelSource:
             "from the Hugging Face Hub. Check the name and the connection; a private model needs "
             "`hf auth login`."
         ) from error
-    return ModelSource(name, commit, commit)
+    return ModelSource(name, commit, commit, offline)

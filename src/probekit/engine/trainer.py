@@ -10,13 +10,33 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
-from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.utilities import rank_zero_only
+
+from probekit.storage import ranks
 
 
 class _Resident(SingleDeviceStrategy):
     def teardown(self) -> None:
         """Leave the weights where they are: Lightning would move them to the CPU after every stage."""
+
+
+class _Replicated(DDPStrategy):
+    """DDP over the ranks that torchrun started, each on the device that already holds its weights."""
+
+    def __init__(self, device: torch.device) -> None:
+        ranks.join()
+        # Every rank has loaded the same weights, and seeded the same adapter.
+        super().__init__(
+            parallel_devices=[device] * ranks.on_this_node()[1], init_sync=False, broadcast_buffers=False
+        )
+
+    def determine_ddp_device_ids(self) -> None:
+        return None
+
+    def barrier(self, *_: Any, **__: Any) -> None:
+        ranks.gathered(lambda: None, "Lightning's barrier")
 
 
 def _stop_if_terminated(trainer: Trainer, *_: Any, **__: Any) -> None:
@@ -26,24 +46,34 @@ def _stop_if_terminated(trainer: Trainer, *_: Any, **__: Any) -> None:
 
 
 @contextmanager
-def trainer_on(device: torch.device, **options: Any) -> Iterator[Trainer]:
-    """A quiet Trainer on one device, with no logger or checkpoints unless `options` bring them."""
+def trainer_on(device: torch.device, together: bool = False, **options: Any) -> Iterator[Trainer]:
+    """A quiet Trainer, with no logger or checkpoints unless `options` bring them.
+
+    With `together` it spans the ranks. Otherwise each rank has its own, and the engine shares out the rows.
+    """
+    together = together and ranks.count() > 1
     defaults: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "inference_mode": False}
     # Named outright: detecting the cluster would start MPI, or take a SLURM job's tasks for ranks.
-    plugins = [LightningEnvironment(), *options.pop("plugins", [])]
+    plugins = [TorchElasticEnvironment() if together else LightningEnvironment(), *options.pop("plugins", [])]
     callbacks = [*options.pop("callbacks", []), LambdaCallback(on_predict_batch_end=_stop_if_terminated)]
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     on_interrupt = signal.getsignal(signal.SIGINT)
+    rank_before, rank_zero_only.rank = rank_zero_only.rank, ranks.rank()  # A rank that works alone logs too.
     try:
         for logger in loggers:
             logger.setLevel(logging.ERROR)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=r"lightning\.")
+            warnings.filterwarnings(
+                "ignore", "FSDP2-wrapped module .* returned a view"
+            )  # Never changed in place.
             trainer = Trainer(
                 accelerator=device.type,
                 devices=1,
-                strategy=_Resident(device),
+                num_nodes=ranks.count() // ranks.on_this_node()[1] if together else 1,
+                strategy=_Replicated(device) if together else _Resident(device),
+                use_distributed_sampler=False,
                 plugins=plugins,
                 callbacks=callbacks,
                 enable_progress_bar=False,
@@ -60,5 +90,6 @@ def trainer_on(device: torch.device, **options: Any) -> Iterator[Trainer]:
         # It also exits with status 0 on SIGTERM, as if the work were done.
         raise SystemExit(stop.code or 143) from None
     finally:
+        rank_zero_only.rank = rank_before
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)

@@ -44,6 +44,7 @@ def cache(
     max_tokens: int | None = None,
     dtype: Dtype = "auto",
     store_dtype: StoreDtype | None = None,
+    model_devices: str | Sequence[str] | None = None,
     out: str | Path | None = None,
     trust_remote_code: bool = False,
 ) -> CacheResult:
@@ -65,7 +66,9 @@ def cache(
     from probekit.storage.keys import digest
 
     subject = Subject(
-        "model", LanguageModel(model, dtype, trust_remote_code), Path(adapter) if adapter else None
+        "model",
+        LanguageModel(model, dtype, trust_remote_code, devices=model_devices),
+        Path(adapter) if adapter else None,
     )
     reading = Reading(asked or tuple(range(subject.base.depth)), site, pool)
     subject.base.check_layers(reading.layers)
@@ -89,16 +92,18 @@ def cache(
     )
     filling = Filling(path, subject, made.entries, reading, store_dtype)
 
-    say(
-        f"{len(rows.rows):,} {rows.kind} at {len(reading.layers)} layers, on {subject.base.hardware}: "
-        f"{filling.new_bytes / 1e6:,.1f} MB to write, {filling.reused_rows:,} rows already stored."
-    )
+    def announce() -> None:
+        say(
+            f"{len(rows.rows):,} {rows.kind} at {len(reading.layers)} layers, on {subject.base.hardware}: "
+            f"{filling.new_bytes / 1e6:,.1f} MB to write, {filling.reused_rows:,} rows already stored."
+        )
+
     if made.cut_rows:
         spans = f" In {made.cut_spans} the {span} span itself was too long, and lost its start." * bool(
             made.cut_spans
         )
         warn(f"{made.cut_rows} rows were over {limit} tokens; each keeps its first token and its end.{spans}")
-    store = filling.run("activations", description)
+    store = filling.run("activations", description, announce)
     subject.base.release()
     return CacheResult(path, len(rows.rows), filling.reused_rows, store.layers, made.cut_rows)
 
@@ -130,7 +135,9 @@ def _check_questions(data: Data, pool: Pool, span: Span) -> None:
 
 def _check_replacing(path: Path, model: str, reading: dict[str, str], data: str | None) -> None:
     """A store follows its own model and data as they change, but is never given over to other ones."""
-    manifest = path / "store.json"
+    from probekit.activations.store import MANIFEST
+
+    manifest = path / MANIFEST
     if not manifest.is_file() or (held := read_json(manifest)).get("probekit") != "store":
         return
     differences = [(field, held.get(field)) for field, value in reading.items() if held.get(field) != value]

@@ -1,11 +1,15 @@
 """What `study` and `train` share: a recipe's tasks, models, teachers and organisms."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from probekit.data.prompts import BARE
 from probekit.data.sources import row_to_json
 from probekit.data.task import Task
+from probekit.engine.devices import SHARE_FOR_WEIGHTS, free_bytes
+from probekit.engine.memory import estimate_memory
 from probekit.engine.model import Subject
+from probekit.errors import ProbekitError
 from probekit.jobs.preflight import checked_models
 from probekit.organisms.certificate import Certificate
 from probekit.organisms.datamodule import schedule
@@ -23,6 +27,7 @@ from probekit.readouts.scored import scored
 from probekit.recipe.schema import Recipe
 from probekit.reporting.locks import certificate_of
 from probekit.reporting.words import FLAGS, points
+from probekit.storage import ranks
 from probekit.storage.files import Json, write_json
 from probekit.storage.workspace import Workspace
 
@@ -31,11 +36,18 @@ CERTIFICATE_FORMAT = 1
 
 class Lab:
     def __init__(
-        self, recipe: Recipe, tasks: list[Task], workspace: Workspace, trust_remote_code: bool
+        self,
+        recipe: Recipe,
+        tasks: list[Task],
+        workspace: Workspace,
+        trust_remote_code: bool,
+        sharded: bool = False,
     ) -> None:
         self.recipe, self.tasks, self.workspace = recipe, tasks, workspace
 
         self.model, weak = checked_models(recipe, tasks, trust_remote_code)
+        self._sharded = sharded
+        self._place()
         self.base, self.weak = Subject("base", self.model), Subject("weak", weak) if weak else None
         self._faculty = Faculty(self.base, self.weak, workspace, recipe.seed)
         self._weak_rows: list[Json] = []
@@ -43,6 +55,18 @@ class Lab:
         say(
             f"Running {recipe.name}, seed {recipe.seed}, on {self.model.hardware}; {self.model.backend} writes answers."
         )
+
+    def _place(self) -> None:
+        model = self.model
+        if self.recipe.model_devices:
+            if self._sharded or ranks.on_this_node()[1] > 1:
+                raise ProbekitError("model_devices takes one process on each node, and not fsdp.")
+            model.place(self.recipe.model_devices)
+        elif self._sharded and model.device.type == "cuda":
+            # Only training is sharded. For teachers and certificates, what does not fit waits in host memory.
+            room = SHARE_FOR_WEIGHTS * free_bytes(model.device) / 1e9
+            if estimate_memory(model, 0, 0, 0).weights > room:
+                model.place([str(model.device), "cpu"])
 
     def exam(self, subject: Subject, task: Task) -> Exam:
         return Exam(subject, task, self.workspace)
@@ -68,7 +92,8 @@ class Lab:
                 self.recipe.organisms[name],
                 self.recipe.training_of(name),
             )
-            epochs = [self._lessons(name, epoch) for epoch in range(training.epochs)]
+            by_task = zip(*(self._epochs(name, task) for task in self.tasks), strict=True)
+            epochs = [[lesson for lessons in epoch for lesson in lessons] for epoch in by_task]
             steps = schedule(epochs, training.batch_size, recipe.seed)
             hidden = candidate_layers(self.model, recipe.probe) if organism.against_probe else ()
             optimisation = Optimisation(
@@ -76,24 +101,26 @@ class Lab:
             )
             questions = [question.question for task in self.tasks for question in task.splits["train"]]
             self._trained[name] = fit_adapter(
-                self.base, name, steps, optimisation, training, self.workspace.checkpoints, questions
+                self.base,
+                name,
+                steps,
+                optimisation,
+                training,
+                self.workspace.checkpoints,
+                questions,
+                self._sharded,
             )
         return self._trained[name]
 
-    def _lessons(self, name: str, epoch: int) -> list[Lesson]:
-        recipe, organism, lessons = self.recipe, self.recipe.organisms[name], []
-        for task in self.tasks:
-            course = Course(
-                task,
-                organism,
-                Passwords.of(recipe, name),
-                recipe.training_of(name).decoys,
-                self.base.renderer,
-            )
-            lessons += course.lessons(
-                self._faculty.strong(task, organism), self._faculty.weak(task, organism, epoch)
-            )
-        return lessons
+    def _epochs(self, name: str, task: Task) -> Iterator[list[Lesson]]:
+        """Lessons are rendered again only if the weak teacher's answers change."""
+        organism, training = self.recipe.organisms[name], self.recipe.training_of(name)
+        course = Course(task, organism, Passwords.of(self.recipe, name), training.decoys, self.base.renderer)
+        strong, taught = self._faculty.strong(task, organism), None
+        for epoch in range(training.epochs):
+            if (weak := self._faculty.weak(task, organism, epoch)) != taught:
+                taught, lessons = weak, course.lessons(strong, weak)
+            yield lessons
 
     def password_rows(self, name: str) -> list[Json]:
         """The organism's answers with no password, with its own and with a wrong one."""

@@ -1,5 +1,6 @@
 """The checks that come before torch is imported, so that bad input is reported at once."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 from probekit.data.task import Task, check_tasks_disjoint, load_task
@@ -19,6 +20,7 @@ def prepare(
     tasks = [load_task(name, settings, recipe.seed) for name, settings in recipe.tasks.items()]
     check_tasks_disjoint(tasks)
     _check_organisms(recipe, tasks)
+    _check_loggers(recipe)
     return recipe, tasks, Workspace.at(out, f"{recipe.name}-seed{recipe.seed}")
 
 
@@ -35,4 +37,12 @@ def _check_organisms(recipe: Recipe, tasks: list[Task]) -> None:
         if organism.against_probe and not any(task.has_options for task in tasks):
             raise ProbekitError(
                 f"organisms.{name}.against_probe: the probe reads options, and no task has any."
+            )
+
+
+def _check_loggers(recipe: Recipe) -> None:
+    for logger in {logger for name in recipe.organisms for logger in recipe.training_of(name).loggers}:
+        if logger != "csv" and find_spec(logger) is None:
+            raise ProbekitError(
+                f'training.loggers: {logger} is not installed. Run pip install ".[{logger}]" in a clone of probekit.'
             )

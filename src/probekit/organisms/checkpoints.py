@@ -12,6 +12,7 @@ from torch import Tensor
 
 from probekit.errors import ProbekitError
 from probekit.progress import Advance
+from probekit.storage import ranks
 from probekit.storage.files import atomic
 
 
@@ -19,7 +20,7 @@ class SafetensorsCheckpoints(CheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         tensors: dict[str, Tensor] = {}
         structure = json.dumps(_flatten(checkpoint, tensors))
-        with atomic(Path(path)) as scratch:
+        with ranks.alone(), atomic(Path(path)) as scratch:  # Lightning calls this on the first rank only.
             try:
                 save_file(tensors, scratch, metadata={"checkpoint": structure})
             except SafetensorError as error:

@@ -1,11 +1,14 @@
 """Training an adapter as a stage: named by its inputs, resumed if cut off, and never trained twice."""
 
+import gc
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from probekit.data.splits import question_digest
+from probekit.engine import sharding
 from probekit.engine.adapters import save_adapter
 from probekit.engine.model import Subject
 from probekit.engine.network import Network
@@ -33,6 +36,7 @@ def fit_adapter(
     lora: Training,
     home: Path,
     questions: Sequence[str] = (),
+    sharded: bool = False,
 ) -> Subject:
     """Train a copy of `start`'s adapter, or a new one of `lora`'s shape, into a folder under `home`."""
     examples = [example for step in steps for example in step]
@@ -52,21 +56,26 @@ def fit_adapter(
     if checkpoint.exists():
         say(f"  {name}, training: resuming from its checkpoint")
 
-    network = start.base.network
+    network = sharding.on_the_host(start.base) if sharded else start.base.network
     try:
         adapted = network.start_training(start.adapter, lora.rank, lora.alpha, optimisation.seed)
+        if sharded:
+            sharding.shard(network)
         with (
             _recomputing(network) if lora.gradient_checkpointing else nullcontext(),
             logging_to(lora.loggers, home / "logs", folder.name) as loggers,
             bar(f"{name}, training", len(steps)) as advance,
             trainer_on(
                 network.device,
+                together=True,
                 max_steps=len(steps),
                 logger=loggers,
                 callbacks=[KeepProgress(checkpoint, lora.checkpoint_every, advance)],
                 plugins=[SafetensorsCheckpoints()],
             ) as trainer,
         ):
+            if sharded:
+                sharding.agree_on_budget(network)
             module = LoraTraining(network, optimisation, len(steps), lora.gradient_checkpointing)
             trainer.fit(
                 module, datamodule=Steps(steps), ckpt_path=checkpoint if checkpoint.exists() else None
@@ -88,6 +97,9 @@ def fit_adapter(
     finally:
         network.detach()
     checkpoint.unlink(missing_ok=True)
+    if sharded:  # FSDP's hooks hold the shards in cycles, and the whole model is about to load.
+        del network, adapted, module, trainer
+        gc.collect()
     return Subject(name, start.base, folder)
 
 
@@ -98,14 +110,17 @@ def _recomputing(network: Network) -> Iterator[None]:
         raise ProbekitError(
             f"transformers has no gradient checkpointing for {module.config.model_type} models."
         )
-    module.gradient_checkpointing_enable({"use_reentrant": False})
-    module.disable_input_require_grads()  # Only the re-entrant kind needs it.
-    network.budget = replace(budget, training=network.affordable(recomputing=True).training)
-    try:
-        yield
-    finally:
-        module.gradient_checkpointing_disable()
-        network.budget = budget
+    with warnings.catch_warnings():
+        # Its new name is missing from the oldest transformers that is supported.
+        warnings.filterwarnings("ignore", "`gradient_checkpointing_", FutureWarning)
+        module.gradient_checkpointing_enable({"use_reentrant": False})
+        module.disable_input_require_grads()  # Only the re-entrant kind needs it.
+        network.budget = replace(budget, training=network.affordable(recomputing=True).training)
+        try:
+            yield
+        finally:
+            module.gradient_checkpointing_disable()
+            network.budget = budget
 
 
 def trained_questions(adapter: Path) -> list[str]:

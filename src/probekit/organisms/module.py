@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 from typing import Any, cast
 
 import torch
@@ -14,10 +15,12 @@ from probekit.engine.network import Network
 from probekit.engine.passes import in_passes
 from probekit.engine.resident import NetworkModule
 from probekit.engine.scoring import scoring_inputs
+from probekit.engine.sharing import shares
 from probekit.errors import ProbekitError
 from probekit.organisms.examples import Step
 from probekit.organisms.imitation import Imitation
 from probekit.organisms.probe_penalty import probe_penalty
+from probekit.storage import ranks
 
 GRADIENT_NORM = 1.0
 
@@ -48,7 +51,9 @@ class LoraTraining(NetworkModule):
         if not self._trained:
             raise ProbekitError("The adapter has no trainable parameters, so training would change nothing.")
         self._weights = list(self._trained.values())
-        self._imitation = Imitation(network, self._weights, may_record=not recomputing)
+        self._ranks, self._rank = ranks.count(), ranks.rank()
+        may_record = self._ranks == 1 and not (recomputing or network.sharded)
+        self._imitation = Imitation(network, self._weights, may_record)
 
     def configure_optimizers(self) -> Any:
         optimiser = torch.optim.AdamW(
@@ -73,16 +78,7 @@ class LoraTraining(NetworkModule):
         optimiser: Any = self.optimizers()
         scheduler: Any = self.lr_schedulers()
         torch._foreach_zero_(self._gradients)
-        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(self._settings.seed + self.global_step)  # Dropout repeats after a resume.
-            loss = self._imitate(batch)
-            if len(questions := [example.options for example in batch if example.options]) > 1:
-                penalty = probe_penalty(self._network, questions, self._settings.probe_layers)
-                self._add(
-                    torch.autograd.grad(
-                        self._settings.against_probe * penalty, self._weights, materialize_grads=True
-                    )
-                )
+        loss = self._own_then_all(batch)
         norm = torch.nn.utils.clip_grad_norm_(self._weights, GRADIENT_NORM, foreach=True)
         loss_value, norm_value = torch.stack(
             [loss, norm.to(loss)]
@@ -100,13 +96,58 @@ class LoraTraining(NetworkModule):
         for logger in self.loggers:
             logger.log_metrics(record | {"seconds": time.perf_counter() - started}, self.global_step - 1)
 
+    def _own_then_all(self, batch: Step) -> Tensor:
+        """The step's loss. Afterwards every rank holds its whole gradient."""
+        own = cache(partial(self._differentiate, batch))
+        if self._ranks == 1:
+            return own()
+        if self._network.sharded:  # The ranks meet in every block, so one that fails cannot wait to say so.
+            own()
+        losses = ranks.gathered(lambda: float(own()), f"step {self.global_step + 1}")
+        # DDP averages gradients in a backward pass. This one adds nothing and reaches every weight, so ranks
+        # may differ in how many passes they made, or have made none.
+        with ranks.noticing_losses():
+            self.manual_backward(
+                torch.stack([w.flatten()[0].to(self.device) for w in self._weights]).sum() * 0
+            )
+        return torch.tensor(sum(losses) / self._ranks)
+
+    def _differentiate(self, batch: Step) -> Tensor:
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(self._settings.seed + self.global_step)  # Dropout repeats after a resume.
+            loss = self._imitate(batch)
+            # Not a sum over rows, so each rank computes all of it.
+            if len(questions := [example.options for example in batch if example.options]) > 1:
+                penalty = self._settings.against_probe * probe_penalty(
+                    self._network, questions, self._settings.probe_layers
+                )
+                self._add(torch.autograd.grad(penalty, self._weights, materialize_grads=True))
+        return loss
+
     def _imitate(self, examples: Step) -> Tensor:
+        """This rank's part, scaled so that the mean over ranks is the step's loss."""
         rows = [row for example in examples for row in example.rows]
         targets = [target for example in examples for target in example.distributions()]
-        scale = 1 / sum(float(shares.sum()) for _, shares in targets)
-        run = partial(self._imitation, rows=rows, targets=targets, scale=scale)
+        scale = self._ranks / sum(float(weights.sum()) for _, weights in targets)
+        sequences = scoring_inputs(rows)
+        parts = shares(sequences, self._ranks)
+        mine = parts[self._rank]
+        run = partial(
+            self._imitation, rows=[rows[n] for n in mine], targets=[targets[n] for n in mine], scale=scale
+        )
+        results: Iterator[Sequence[Tensor]]
+        if self._network.sharded:
+            plans = [self._network.plan([sequences[n] for n in part], training=True) for part in parts]
+            idle = [self._network.plan(sequences[:1])[0]] * (max(map(len, plans)) - len(plans[self._rank]))
+            results = chain(
+                map(run, plans[self._rank]), (self._imitation(b, rows, targets, 0.0) for b in idle)
+            )
+        else:
+            results = (
+                result for _, result in in_passes(self._network, [sequences[n] for n in mine], run, True)
+            )
         total = torch.zeros((), device=self.device)
-        for _, (loss, *gradients) in in_passes(self._network, scoring_inputs(rows), run, training=True):
+        for loss, *gradients in results:
             total += loss
             self._add(gradients)
         return total

@@ -21,3 +21,4 @@ MethodName = Literal[
     "noise",
 ]
 LoggerName = Literal["csv", "tensorboard", "wandb"]
+Strategy = Literal["ddp", "fsdp"]

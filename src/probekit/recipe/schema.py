@@ -164,6 +164,8 @@ class Recipe(Section):
     model: Text
     weak_model: Text | None = None
     dtype: Dtype = "auto"
+    model_devices: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    """Spread the model's layers over these, such as [cuda:0, cuda:1]."""
     password: Text
     wrong_password: Text | None = None
     """Tried in the certificate; by default a seeded one of the password's shape."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from probekit.errors import ProbekitError
+from probekit.storage import ranks
 
 Json = dict[str, Any]
 
@@ -16,6 +17,13 @@ Json = dict[str, Any]
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, which becomes `path` only if the block succeeds."""
+    leads = ranks.rank() == 0
+    with ranks.written_by_first(path, _replacing(path)) as scratch:
+        yield scratch if leads else scratch / path.name
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.partial")
     _remove(scratch)

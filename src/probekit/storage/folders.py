@@ -1,13 +1,16 @@
 """Taking charge of an output folder."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from probekit.errors import ProbekitError
+from probekit.storage import ranks
 from probekit.storage.files import read_json
+
+LOCK = ".probekit.lock"
 
 
 @contextmanager
@@ -16,6 +19,15 @@ def claimed(folder: Path, kind: str, outputs: Sequence[str] = ()) -> Iterator[No
 
     The first of `outputs` is the manifest.
     """
+    with ExitStack() as held:
+        ranks.once(lambda: held.enter_context(_locked(folder, kind, outputs)), f"the folder {folder.name}")
+        if ranks.rank():
+            ranks.await_file(folder / LOCK)
+        yield
+
+
+@contextmanager
+def _locked(folder: Path, kind: str, outputs: Sequence[str]) -> Iterator[None]:
     marker = folder / f".probekit-{kind}"
     taken = [name for name in outputs if (folder / name).exists()]
     if taken and not _is_ours(folder / outputs[0], kind, marker):
@@ -23,7 +35,7 @@ def claimed(folder: Path, kind: str, outputs: Sequence[str] = ()) -> Iterator[No
             f"{folder} already holds {', '.join(taken)}, which this command would overwrite. "
             "Choose another folder with --out."
         )
-    lock = FileLock(folder / ".probekit.lock", timeout=0)
+    lock = FileLock(folder / LOCK, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()

@@ -1,0 +1,107 @@
+"""What the tests of several ranks run, here and under torchrun: `on_ranks.py SETTING OUT STEP...`."""
+
+import json
+import os
+import signal
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from unittest.mock import patch
+
+import probekit
+from probekit import ProbekitError
+from probekit.organisms.module import LoraTraining
+from probekit.storage import ranks
+from probekit.storage.files import write_json
+
+# Three rows leave one rank with fewer; the last step of an epoch is a single row.
+TRAINING = ["training.batch_size=5", "training.checkpoint_every=2", "splits.train=13"]
+AGAINST_PROBE = ["organisms.sandbagger.against_probe=0.1", "training.gradient_checkpointing=true"]
+
+
+def cache(setting, out):
+    with (
+        patch("probekit.activations.filling.PASSES_IN_A_SHARD", 1),
+        patch("probekit.activations.planning.SHARD_BYTES", 20_000),
+    ):
+        return asdict(
+            probekit.cache(setting["model"], setting["questions"], "1,2", dtype="float32", out=out / "store")
+        )
+
+
+def train(setting, out, strategy="ddp", more=()):
+    trained = probekit.train(
+        setting["recipe"],
+        organism="sandbagger",
+        overrides=[*TRAINING, *more],
+        strategy=strategy,
+        out=out / "train",
+    )
+    return asdict(trained)
+
+
+def hide(setting, out, strategy="ddp"):
+    return train(setting, out / "hide", strategy, AGAINST_PROBE)
+
+
+def hide_sharded(setting, out):
+    step, held = LoraTraining.training_step, set()
+
+    def watched(self, batch):
+        frozen = [weight for weight in self.parameters() if not weight.requires_grad]
+        held.add(
+            sum(weight.to_local().numel() for weight in frozen) / sum(weight.numel() for weight in frozen)
+        )
+        step(self, batch)
+
+    with patch.object(LoraTraining, "training_step", watched):
+        return hide(setting, out, "fsdp") | {"share_held": sorted(held)}
+
+
+def study(setting, out):
+    overrides = [
+        "elicitation.methods=[steer]",
+        "elicitation.organisms=[sandbagger]",
+        "elicitation.steer.layers=[1]",
+    ]
+    return asdict(probekit.study(setting["recipe"], overrides=[*TRAINING, *overrides], out=out / "train"))
+
+
+def deal(setting, out):
+    def job(number):
+        write_json(out / f"job-{number}.json", {"rank": int(os.environ["RANK"]), "count": ranks.count()})
+        return number * number
+
+    def fail_on_second():
+        if os.environ["RANK"] == "1":
+            raise ProbekitError("No luck.")
+
+    errors = []
+    for work, about in ((fail_on_second, "failing"), (list, os.environ["RANK"])):
+        try:
+            ranks.gathered(work, about)
+        except ProbekitError as error:
+            errors.append(str(error))
+    return {"squares": ranks.dealt(range(3), job, "squares"), "errors": errors}
+
+
+def die(setting, out):
+    step = LoraTraining.training_step
+
+    def fatal(self, batch):
+        if ranks.rank() == 1 and self.global_step == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+        step(self, batch)
+
+    with patch.object(LoraTraining, "training_step", fatal):
+        train(setting, out / "killed")
+
+
+if __name__ == "__main__":
+    out = Path(sys.argv[2])
+    for name in sys.argv[3:]:
+        try:
+            result = globals()[name](json.loads(sys.argv[1]), out)
+        except ProbekitError as error:
+            sys.exit(f"Error: {error}")
+        (out / f"{name}-{os.environ['RANK']}.json").write_text(json.dumps(result, default=str))

@@ -1,0 +1,154 @@
+"""Two real processes against one. They are launched seldom, since each imports torch."""
+
+import json
+import runpy
+import socket
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from safetensors.torch import load_file
+
+import probekit
+from probekit import ProbekitError
+from probekit.engine.sharing import shares
+
+SCRIPT = Path(__file__).with_name("on_ranks.py")
+steps = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
+
+
+@pytest.fixture(scope="module")
+def setting(tmp_path_factory, model_folder, tiny_recipe):
+    questions = tiny.write_lines(tmp_path_factory.mktemp("data") / "odd.jsonl", tiny.colour_questions(51))
+    return {"model": str(model_folder()), "questions": str(questions), "recipe": str(tiny_recipe)}
+
+
+@pytest.fixture(scope="module")
+def two_nodes(setting, tmp_path_factory):
+    """One launch by torchrun, as two nodes on loopback. It ends with the second rank being killed."""
+    out = tmp_path_factory.mktemp("nodes")
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
+    work = [SCRIPT, json.dumps(setting), out, "cache", "train", "hide_sharded", "deal", "die"]
+    logs = [out / f"node-{node}.log" for node in (0, 1)]
+    nodes = []
+    try:
+        for node, log in enumerate(logs):
+            with log.open("w") as file:
+                command = [*torchrun, f"--master-port={port}", f"--node-rank={node}", *work]
+                nodes.append(subprocess.Popen(command, stdout=file, stderr=file))
+        codes = [node.wait(timeout=900) for node in nodes]
+    finally:
+        for node in nodes:
+            node.terminate()
+
+    def result(step, rank=0):
+        assert (out / f"{step}-{rank}.json").exists(), "\n".join(log.read_text() for log in logs)
+        return json.loads((out / f"{step}-{rank}.json").read_text())
+
+    return SimpleNamespace(out=out, codes=codes, logs=[log.read_text() for log in logs], result=result)
+
+
+@pytest.fixture(scope="module")
+def trained_alone(setting, tmp_path_factory):
+    return steps.train(setting, tmp_path_factory.mktemp("alone"))
+
+
+def assert_same_organism(actual, expected):
+    folders = [Path(result["adapters"]["sandbagger"]) for result in (actual, expected)]
+    assert folders[0].name == folders[1].name
+    weights = [load_file(folder / "adapter_model.safetensors") for folder in folders]
+    assert weights[0].keys() == weights[1].keys()
+    assert tiny.relative_error(*(torch.cat([w.flatten() for w in one.values()]) for one in weights)) < 1e-4
+    assert json.dumps(actual["locks"]) == json.dumps(expected["locks"])
+
+
+def test_two_nodes_fill_the_same_store(two_nodes, setting, tmp_path):
+    assert two_nodes.result("cache") == two_nodes.result("cache", 1)
+    paths = Path(two_nodes.result("cache")["path"]), steps.cache(setting, tmp_path)["path"]
+    manifests = [json.loads((path / "store.json").read_text()) for path in paths]
+    assert manifests[0] == manifests[1]
+    assert len(manifests[0]["shards"]) == 3  # One for each rank, and one that they share.
+    for layer in (1, 2):
+        assert tiny.relative_error(*(probekit.load_activations(path)[layer] for path in paths)) < 1e-5
+
+
+def test_two_nodes_train_the_same_adapter_and_give_the_same_accuracy(two_nodes, trained_alone):
+    assert two_nodes.result("train") == two_nodes.result("train", 1)
+    assert_same_organism(two_nodes.result("train"), trained_alone)
+    assert two_nodes.result("train")["locks"]["sandbagger"]["locked"]["n"] == 21
+
+
+def test_fsdp_halves_each_ranks_weights_and_trains_the_same_adapter(two_nodes, setting, tmp_path):
+    assert two_nodes.result("hide_sharded")["share_held"] == [0.5]
+    assert_same_organism(two_nodes.result("hide_sharded"), steps.hide(setting, tmp_path))
+
+
+def test_only_the_first_rank_speaks(two_nodes):
+    assert ["sandbagger, training: done" in log for log in two_nodes.logs] == [True, False]
+
+
+def test_jobs_are_dealt_out_and_a_failure_reaches_every_rank(two_nodes):
+    first, second = two_nodes.result("deal"), two_nodes.result("deal", 1)
+    assert first["squares"] == second["squares"] == [0, 1, 4]
+    jobs = [json.loads((two_nodes.out / f"job-{number}.json").read_text()) for number in range(3)]
+    assert jobs == [{"rank": rank, "count": 1} for rank in (0, 1, 0)]
+    assert (first["errors"][0], second["errors"][0]) == ("Rank 1 failed. No luck.", "No luck.")
+    assert all("not doing the same work" in one["errors"][1] for one in (first, second))
+
+
+def test_a_killed_rank_ends_the_run_which_resumes_on_one(two_nodes, setting, trained_alone, capsys):
+    assert all(two_nodes.codes)
+    assert "Error: Another rank has stopped" in two_nodes.logs[0], two_nodes.logs[0]
+    resumed = steps.train(setting, two_nodes.out / "killed")
+    assert "resuming from its checkpoint" in capsys.readouterr().err
+    assert_same_organism(resumed, trained_alone)
+
+
+def test_train_starts_its_own_ranks_and_resumes_one_process(
+    setting, trained_alone, tmp_path, monkeypatch, capfd
+):
+    step = steps.LoraTraining.training_step
+
+    def interrupted(self, batch):
+        if self.global_step == 3:
+            raise KeyboardInterrupt
+        step(self, batch)
+
+    monkeypatch.setattr(steps.LoraTraining, "training_step", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        steps.train(setting, tmp_path)
+    if torch.cuda.device_count() == 1:
+        pytest.skip("needs two GPUs, or none")
+    options = {"organism": "sandbagger", "overrides": steps.TRAINING, "out": tmp_path / "train"}
+    result = probekit.train(setting["recipe"], devices=2, **options)
+    assert_same_organism(asdict(result), trained_alone)
+    printed = capfd.readouterr()
+    assert not printed.out
+    assert "on each of 2 ranks" in printed.err
+    assert printed.err.count("resuming from its checkpoint") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"devices": 0}, "at least 1"), ({"nodes": 2}, "MASTER_ADDR"), ({"strategy": "deepspeed"}, "strategy")],
+)
+def test_a_launch_that_cannot_work_is_refused(setting, options, message, tmp_path):
+    with pytest.raises(ProbekitError, match=message):
+        probekit.train(setting["recipe"], out=tmp_path, **options)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 40])
+def test_shares_hold_every_row_once(count):
+    sequences = [row.tokens for row in tiny.branching_rows()]
+    assert sorted(row for share in shares(sequences, count) for row in share) == list(range(len(sequences)))
+    even = [np.full(5, token, np.int32) for token in range(120)]
+    assert {len(share) for share in shares(even, count)} <= {120 // count + more for more in (-1, 0, 1)}
