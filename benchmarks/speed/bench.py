@@ -77,7 +77,7 @@ class Bench:
         return model
 
     def sample(self, source: str, count: int) -> list[Any]:
-        return random.Random(0).sample(_rows(source), max(2, round(count * self.arguments.scale)))
+        return random.Random(0).sample(_rows(source), max(4, round(count * self.arguments.scale)))
 
     def scratch(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
