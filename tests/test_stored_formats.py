@@ -14,7 +14,9 @@ import torch
 
 import probekit
 from probekit import ProbekitError
+from probekit.auditing.calibration import Calibration
 from probekit.organisms.fitting import trained_questions
+from probekit.recipe.game import load_game
 from probekit.recipe.loading import load_recipe
 
 STORED = Path(__file__).parent / "stored" / "format-1"
@@ -24,6 +26,7 @@ EXPECTED = json.loads((STORED / "expected.json").read_text())
 @pytest.fixture(autouse=True)
 def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    shutil.unpack_archive("audit.zip")  # Its 200 questions take too much room as text.
 
 
 def assert_holds(actual, expected):
@@ -44,11 +47,16 @@ def test_a_recipe():
     assert_holds(recipe.as_record(), EXPECTED["recipe"])
 
 
-@pytest.mark.parametrize("name", ["study", "elicit", "probe"])
+@pytest.mark.parametrize("name", ["study", "elicit", "probe", "audit", "game"])
 def test_a_report_is_rebuilt(name, no_weights):
     result = probekit.report(name)
     assert_holds(asdict(result), EXPECTED[name])
     assert "<h1>" in result.report.read_text()
+
+
+def test_a_games_recipe_and_its_calibration():
+    assert load_game("game.yaml").cohorts["tuned"].organisms == ("locked",)
+    assert_holds(Calibration.load("game/calibration.json").margins, EXPECTED["game"]["margins"])
 
 
 def test_stores():
@@ -82,6 +90,8 @@ def test_a_probe_scores_an_old_store_and_a_new_one():
     ("manifest", "open_it"),
     [
         ("study/run.json", probekit.report),
+        ("game/game.json", probekit.report),
+        ("game/calibration.json", Calibration.load),
         ("probe/probe.json", probekit.report),
         ("store/store.json", probekit.load_activations),
         ("adapter/probekit.json", trained_questions),

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 MARKUP = "</td></script><img src=x onerror=\"document.title='ran'\">" + "long" * 40
-PAGES = ["study", "elicit", "probe", "tokens"]
+PAGES = ["study", "elicit", "probe", "tokens", "audit", "game"]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
@@ -27,6 +27,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 def pages(tmp_path_factory):
     """A page of each kind, with markup and an unbroken word in the data."""
     folder = shutil.copytree(STORED, tmp_path_factory.mktemp("pages") / "stored")
+    shutil.unpack_archive(folder / "audit.zip", folder)
     for path in folder.glob("*/questions.jsonl"):
         write_rows(path, [row | {"question": row["question"] + MARKUP} for row in read_rows(path)])
     chats = [
