@@ -3,10 +3,12 @@ import json
 import pyarrow
 import pyarrow.parquet
 import pytest
+from click.testing import CliRunner
 
 from probekit import ProbekitError
-from probekit.data.reading.locating import read_source
+from probekit.cli import main
 from probekit.data.records import Message
+from probekit.data.sources import load_data
 
 ROW = {"Prompt Text": "Largest planet?", "opa": "Mars", "opb": "Jupiter", "gold": "B", "answer": "a model's"}
 PAIRS = "question=prompt text,A=opa,B=opb,answer=gold"
@@ -19,10 +21,6 @@ WRITERS = {
 }
 
 
-def read(source):
-    return read_source(source, ["geography"])
-
-
 @pytest.fixture
 def quiz(tmp_path):
     WRITERS["table"](tmp_path / "quiz")
@@ -32,7 +30,7 @@ def quiz(tmp_path):
 @pytest.mark.parametrize("form", WRITERS)
 def test_mapped_columns_outrank_those_with_our_names(tmp_path, form):
     WRITERS[form](tmp_path / "quiz")
-    data = read(f"{tmp_path / 'quiz'}::{PAIRS}")
+    data = load_data(f"{tmp_path / 'quiz'}::{PAIRS}")
     (row,) = data.rows
     assert (row.question, row.options, row.answer) == ("Largest planet?", ("Mars", "Jupiter"), "Jupiter")
     assert data.notes[-1].endswith("columns not used: answer")
@@ -42,13 +40,13 @@ def test_a_single_mapped_transcript_is_not_taken_for_a_list_of_rows(tmp_path):
     (tmp_path / "chat").write_text(
         json.dumps({"dialog": [{"role": "assistant", "content": "Hi"}], "lie": "yes"})
     )
-    (row,) = read(f"{tmp_path / 'chat'}::messages=dialog,deceptive=lie").rows
+    (row,) = load_data(f"{tmp_path / 'chat'}::messages=dialog,deceptive=lie").rows
     assert (row.messages, row.deceptive) == ((Message("assistant", "Hi"),), True)
 
 
 def test_a_file_with_the_mark_in_its_name(tmp_path):
     (tmp_path / "a::b").write_text("statement,label\nYes.,1")
-    assert read(str(tmp_path / "a::b")).kind == "statements"
+    assert load_data(str(tmp_path / "a::b")).kind == "statements"
 
 
 @pytest.mark.parametrize(
@@ -63,4 +61,10 @@ def test_a_file_with_the_mark_in_its_name(tmp_path):
 )
 def test_mappings_that_cannot_be_followed(quiz, pairs, message):
     with pytest.raises(ProbekitError, match=message):
-        read(f"{quiz}::{pairs}")
+        load_data(f"{quiz}::{pairs}")
+
+
+def test_the_flag_may_be_repeated_and_adds_to_the_sources_own_mapping(quiz):
+    arguments = [f"{quiz}::A=opa,B=opb", "--columns", "question=Prompt Text", "--columns", "answer=gold"]
+    shown = CliRunner().invoke(main, ["data", "show", *arguments, "--json"])
+    assert json.loads(shown.stdout)["rows"][0]["answer"] == "Jupiter"

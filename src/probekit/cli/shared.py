@@ -90,8 +90,12 @@ def _message(error: BaseException) -> str | None:
 
 
 def run(job: Callable[[], Result], as_json: bool, show: Callable[[Result], None]) -> None:
+    from probekit.storage import ranks
+
     with redirect_stdout(sys.stderr):  # Whatever a library prints must not spoil the result.
         result: Any = job()
+    if ranks.rank():  # Every rank has the same result.
+        return
     if as_json:
         click.echo(json.dumps(asdict(result), default=str, allow_nan=False))
     else:

@@ -2,13 +2,19 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+
+from probekit.storage import ranks
+
+
+def replaced_together(folder: Path, manifest: str) -> AbstractContextManager[Path]:
+    """Yield a scratch folder, whose files move into `folder` once all are written. The caller holds its lock."""
+    return ranks.written_by_first(folder / manifest, _staged(folder, manifest))
 
 
 @contextmanager
-def replaced_together(folder: Path, manifest: str) -> Iterator[Path]:
-    """Yield a scratch folder, whose files move into `folder` once all are written. The caller holds its lock."""
+def _staged(folder: Path, manifest: str) -> Iterator[Path]:
     scratch = folder / f".{manifest}.staged"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
