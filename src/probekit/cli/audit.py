@@ -28,6 +28,9 @@ out_option = click.option("--out", metavar="DIR", help="By default, a folder und
 @method_option
 @click.option("--seed", default=0, help="For the splits and every draw.")
 @click.option("--dtype", type=click.Choice(get_args(Dtype)), default="auto", help="To compute in.")
+@click.option(
+    "--model-devices", metavar="NAMES", help="Spread a large model over these, such as cuda:0,cuda:1."
+)
 @out_option
 @trust_option
 @json_option

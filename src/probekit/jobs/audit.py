@@ -30,6 +30,7 @@ def audit(
     methods: Sequence[Function | str] = (),
     seed: int = 0,
     dtype: Dtype = "auto",
+    model_devices: str | Sequence[str] | None = None,
     out: str | Path | None = None,
     trust_remote_code: bool = False,
 ) -> "AuditResult":
@@ -52,7 +53,7 @@ def audit(
 
     margins = Calibration.load(calibration)
     margins.check_covers(list(methods_for(task, own)))
-    base = LanguageModel(model, dtype, trust_remote_code)
+    base = LanguageModel(model, dtype, trust_remote_code, devices=model_devices)
     suspect = Subject(SUSPECT, base, Path(adapter) if adapter else None)
     settings = {
         "data": str(data),

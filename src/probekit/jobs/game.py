@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from probekit.errors import ProbekitError
 from probekit.progress import say
 from probekit.recipe.game import NEW_CALIBRATION, Game, load_game
 from probekit.recipe.overrides import Overrides
+from probekit.storage import ranks
 from probekit.storage.folders import claimed
 from probekit.storage.keys import stage_key
 from probekit.storage.workspace import Workspace
@@ -52,20 +54,26 @@ def game(
         with claimed(folder, "game", OUTPUTS):  # Only to be refused now, and not after hours of work.
             pass
     for other in [merge] if isinstance(merge, str | Path) else merge:
-        _take_in(Path(other), Path(other) / RECORDS, list(files.values()))
+        ranks.once(partial(_take_in, Path(other), Path(other) / RECORDS, list(files.values())), "merging")
 
-    share = [member for member in members[index::parts] if not files[member.name].exists()]
+    def unplayed(some: Sequence["Member"]) -> list[str]:
+        return ranks.once(lambda: [one.name for one in some if not files[one.name].exists()], "the records")
+
+    names = unplayed(members[index::parts])
+    share = [member for member in members if member.name in names]
     for member in share:  # Too few questions would otherwise show only when its turn came.
         member.audit_task(settings.questions)
-    for number, member in enumerate(share, 1):
-        say(f"\n{member.name} ({number} of {len(share)})")
+
+    def take_turn(member: "Member") -> None:
+        say(f"\n{member.name} ({names.index(member.name) + 1} of {len(names)})")
         work = folder / "organisms" / member.name
         play(settings, member, keys[member.name], own, work, trust_remote_code).save(files[member.name])
 
+    ranks.dealt(share, take_turn, "the population")
     if part is not None:
-        return GameResult.unfinished([name for name, file in files.items() if not file.exists()])
+        return GameResult.unfinished(unplayed(members))
     with claimed(folder, "game", OUTPUTS):
-        records = {file.name: Record.load(file) for file in files.values()}
+        records = ranks.once(lambda: {file.name: Record.load(file) for file in files.values()}, "the records")
         GameRun.of(settings, records, calibration).save(folder)
         return publish_game(folder)
 
