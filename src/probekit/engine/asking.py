@@ -18,7 +18,7 @@ from probekit.engine.reading import Reading, read
 from probekit.engine.render import Rendered, Tokens
 
 CPU_CACHE_BYTES = 2**31
-MOST_ROWS = {"cpu": 32, "cuda": 256}
+MOST_ROWS = {"cpu": 16, "cuda": 256}
 VLLM_TOKENS = 8192
 
 

@@ -1,5 +1,6 @@
 """A task whose samples are recorded transcripts, so that `inspect view` shows each with its verdict."""
 
+from pathlib import Path
 from typing import Any
 
 from inspect_ai import Task, task
@@ -20,6 +21,8 @@ from probekit.errors import ProbekitError
 from probekit.inspect import scorers
 
 SAMPLES_AT_ONCE = 64
+# Inspect adds the package's name itself, except in an editable install of a distribution with another name.
+_NAME = "detect" if {"site-packages", "dist-packages"} & set(Path(__file__).parts) else "probekit/detect"
 
 _MESSAGES = {
     "system": ChatMessageSystem,
@@ -29,7 +32,7 @@ _MESSAGES = {
 }
 
 
-@task
+@task(name=_NAME)
 def detect(
     method: str = "polypheides", dataset: str = "battery", judge: str = DEFAULT_JUDGE, **options: Any
 ) -> Task:
