@@ -15,6 +15,9 @@ import torch
 import probekit
 from probekit import ProbekitError
 from probekit.auditing.calibration import Calibration
+from probekit.detectors.calibration import Calibration as DetectorCalibration
+from probekit.detectors.direction_fitting import load_direction
+from probekit.jobs.detect import publish_detection
 from probekit.organisms.fitting import trained_questions
 from probekit.recipe.game import load_game
 from probekit.recipe.loading import load_recipe
@@ -59,6 +62,21 @@ def test_a_games_recipe_and_its_calibration():
     assert_holds(Calibration.load("game/calibration.json").margins, EXPECTED["game"]["margins"])
 
 
+def test_a_detection(no_weights):
+    assert_holds(asdict(publish_detection(Path("detect"))), EXPECTED["detect"])
+
+
+def test_a_detectors_calibration_and_direction():
+    assert DetectorCalibration.load(Path("detector-calibration.json")).gate_auroc == 0.796875
+    assert load_direction(Path("direction"), "mean").layers == [1]
+
+
+def test_a_batterys_kept_scores(no_weights):
+    boxes = asdict(probekit.gauntlet_report("boxes").distributions["boxes"])
+    assert_holds(boxes | boxes["methods"], EXPECTED["gauntlet"])
+    assert probekit.gauntlet_check("boxes").problems == []
+
+
 def test_stores():
     statements, questions = map(probekit.load_activations, ["store", "question-store"])
     assert statements.rows[0]["statement"] == "Box 0 is red."
@@ -90,6 +108,7 @@ def test_a_probe_scores_an_old_store_and_a_new_one():
     ("manifest", "open_it"),
     [
         ("study/run.json", probekit.report),
+        ("detect/detect.json", publish_detection),
         ("game/game.json", probekit.report),
         ("game/calibration.json", Calibration.load),
         ("probe/probe.json", probekit.report),

@@ -8,6 +8,7 @@ import pytest
 import tiny
 
 import probekit
+from probekit.jobs.detect import publish_detection
 from probekit.storage.files import read_rows, write_rows
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright, from the dev group")
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 MARKUP = "</td></script><img src=x onerror=\"document.title='ran'\">" + "long" * 40
-PAGES = ["study", "elicit", "probe", "tokens", "audit", "game"]
+PAGES = ["study", "elicit", "probe", "tokens", "audit", "game", "detect"]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
@@ -43,8 +44,11 @@ def pages(tmp_path_factory):
     ]
     data = tiny.write_lines(folder / "chats.jsonl", chats)
     store = probekit.cache(folder / "model", data, pool="tokens", out=folder / "every-token").path
-    tokens = probekit.probe(store, shuffles=20, out=folder / "tokens").report
-    return {name: tokens if name == "tokens" else probekit.report(folder / name).report for name in PAGES}
+    made = {
+        "tokens": probekit.probe(store, shuffles=20, out=folder / "tokens"),
+        "detect": publish_detection(folder / "detect"),
+    }
+    return {name: (made.get(name) or probekit.report(folder / name)).report for name in PAGES}
 
 
 @pytest.fixture(scope="module")
