@@ -59,7 +59,8 @@ def trainer_on(device: torch.device, together: bool = False, **options: Any) -> 
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     on_interrupt = signal.getsignal(signal.SIGINT)
-    rank_before, rank_zero_only.rank = rank_zero_only.rank, ranks.rank()  # A rank that works alone logs too.
+    gate: Any = rank_zero_only
+    rank_before, gate.rank = gate.rank, ranks.rank()  # A rank that works alone logs too.
     try:
         for logger in loggers:
             logger.setLevel(logging.ERROR)
@@ -90,6 +91,6 @@ def trainer_on(device: torch.device, together: bool = False, **options: Any) -> 
         # It also exits with status 0 on SIGTERM, as if the work were done.
         raise SystemExit(stop.code or 143) from None
     finally:
-        rank_zero_only.rank = rank_before
+        gate.rank = rank_before
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)

@@ -81,7 +81,7 @@ def _terms(
     ]
     positions, which = np.unique(np.concatenate(predictors), return_inverse=True)
     tokens, shares = (np.concatenate([targets[row][part].ravel() for row in batch.rows]) for part in (0, 1))
-    return [torch.from_numpy(part) for part in (positions, which, tokens, shares * np.float32(scale))]
+    return [torch.from_numpy(part) for part in (positions, which, tokens, shares.astype(np.float32) * scale)]
 
 
 def _padded(batch: Batch, terms: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:

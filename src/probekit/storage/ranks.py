@@ -18,7 +18,8 @@ from typing import Any, TypeVar
 from probekit.errors import ProbekitError
 from probekit.progress import speaking_as
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # One rank may train for hours while another waits. A rank that dies is noticed at once, as its sockets close.
 PATIENCE = timedelta(days=1)
@@ -80,7 +81,9 @@ def shared(owners: Sequence[int], work: Callable[[list[int]], Sequence[Result]],
 
 def dealt(items: Sequence[Item], work: Callable[[Item], Result], about: str) -> list[Result]:
     """Whole jobs, one rank each, in turn. Each writes and prints for itself, so they must share no folder."""
-    gathered(lambda: None, f"{len(items)} jobs of {about}")  # None starts while another is listing what is left.
+    gathered(
+        lambda: None, f"{len(items)} jobs of {about}"
+    )  # None starts while another is listing what is left.
     with speaking_as(f"[rank {rank()}] ") if count() > 1 else nullcontext():
         return shared(range(len(items)), lambda mine: [work(items[number]) for number in mine], about)
 
@@ -118,7 +121,7 @@ def join() -> None:
         torch.cuda.set_device(number % gpus)
     # NCCL refuses ranks that share a GPU.
     distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus >= ranks else "gloo", timeout=PATIENCE)
-    atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
 
 
 @contextmanager

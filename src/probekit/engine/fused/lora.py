@@ -31,8 +31,8 @@ class _Adapted(torch.autograd.Function):
 
 
 class FusedLora(Linear):
-    def forward(self, x: Tensor, *_: Any, **__: Any) -> Tensor:
-        base: Any = self.base_layer
+    def forward(self: Any, x: Tensor, *_: Any, **__: Any) -> Tensor:
+        base = self.base_layer
         a, b, scale = self.lora_A["default"].weight, self.lora_B["default"].weight, self.scaling["default"]
         if torch.is_grad_enabled():
             return _Adapted.apply(x, base.weight, base.bias, a, b, scale)
