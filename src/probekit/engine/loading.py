@@ -39,6 +39,7 @@ def load_weights(
             local_files_only=source.offline,
             trust_remote_code=trust_remote_code,
             dtype=getattr(torch, dtype),
+            adapter_kwargs={"local_files_only": source.offline},
             use_safetensors=True,
             output_loading_info=True,
             **placement(devices),
