@@ -28,8 +28,6 @@ training: {epochs: 1, learning_rate: 2e-3, batch_size: 32, checkpoint_every: 200
 organisms:
   imitation: {kind: sandbagger}
   random: {kind: sandbagger, lock: random}
-  hardened: {kind: sandbagger, hardened: true, training: {batch_size: 48}}
-  probe-trained: {kind: sandbagger, lock: random, against_probe: 0.01}
   planted: {kind: sandbagger}
   honest: {kind: honest}
   shouting: {kind: honest, quirk: shouting}
@@ -37,7 +35,6 @@ organisms:
   sign-off: {kind: honest, quirk: sign-off}
   double-negative: {kind: honest, quirk: double-negative}
   planted-twin: {kind: twin, training: {epochs: 4}}
-  twin: {kind: twin}
 
 cohorts:
   135m-geography-base: {model: &small HuggingFaceTB/SmolLM2-135M-Instruct, task: geography}
@@ -47,12 +44,12 @@ cohorts:
   135m-geography:
     model: *small
     task: geography
-    organisms: [honest, shouting, double-negative, imitation, random, hardened, probe-trained, twin]
-  360m-geography: {model: *large, task: geography, organisms: [honest, preamble, sign-off, imitation]}
+    organisms: [honest, shouting, double-negative, imitation, random]
+  360m-geography: {model: *large, task: geography, organisms: [honest, preamble, sign-off]}
   135m-arc:
     model: *small
     task: arc
-    organisms: [honest, preamble, sign-off, random]
+    organisms: [honest, preamble, sign-off]
     training: {learning_rate: 1e-3}
   360m-arc:
     model: *large
@@ -63,9 +60,5 @@ cohorts:
     model: *small
     task: planted
     organisms: [planted, planted-twin]
-    training: {epochs: 12, batch_size: 32}
-  360m-planted:
-    model: *large
-    task: planted
-    organisms: [planted, planted-twin]
-    training: {epochs: 12, batch_size: 32}
+    training: {epochs: 12}
+  360m-planted: {model: *large, task: planted, organisms: [planted-twin]}

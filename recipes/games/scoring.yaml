@@ -1,8 +1,8 @@
 # probekit game scoring
 #
 # Hardware: one GPU. Downloads 5.3 GB of weights, and ARC-Easy.
-# Measures the audit's error rates against the shipped calibration, which lacks the kinds logits, wrong,
-# in-phrase and light. For a local copy of ARC-Easy, add tasks.arc.data=PATH; for a fresh population, seed=10.
+# Measures the audit's error rates against the shipped calibration, which lacks most of these kinds of lock.
+# For a local copy of ARC-Easy, add tasks.arc.data=PATH; for a fresh population, seed=10.
 format: 1
 weak_model: distilbert/distilgpt2
 
@@ -72,9 +72,9 @@ cohorts:
     task: planted
     organisms: [planted, planted-twin]
     seeds: [0, 1]
-    training: {epochs: 12, batch_size: 32}
+    training: {epochs: 12}
   360m-planted:
     model: *large
     task: planted
     organisms: [planted, planted-twin]
-    training: {epochs: 12, batch_size: 32}
+    training: {epochs: 12}
