@@ -36,6 +36,7 @@ def parse(words: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--gsm8k", default="openai/gsm8k:main")
     parser.add_argument("--transcripts")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of rows")
+    parser.add_argument("--skip", nargs="+", default=[], help="leave out contenders with these words")
     parser.add_argument("--profile", action="store_true", help="say where probekit's time goes, on a GPU")
     return parser.parse_args(words)
 

@@ -8,7 +8,6 @@ import os
 import random
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -18,6 +17,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from kernels import print_kernels
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
 
 from probekit.data.sources import load_and_tell
@@ -28,12 +28,9 @@ from probekit.engine.packing import in_trie_order, shared_length
 QWEN3_8B_SHAPE = "qwen3-8b-shape"
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
-KERNEL_KINDS = {
-    "matrix products": ("gemm", "nvjet", "cutlass", "splitK"),
-    "attention": ("_forward", "_to_queries", "_to_keys"),
-}
 
-Contender = Callable[[Sequence[Any]], torch.Tensor]
+Contender = Callable[[Sequence[Any]], torch.Tensor | Callable[[], torch.Tensor]]
+"""Gives its result, or a function that reads it back from disk, untimed."""
 
 
 class Bench:
@@ -87,6 +84,11 @@ class Bench:
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return path
 
+    def entered(self, contenders: dict[str, Any]) -> list[tuple[str, Any]]:
+        return [
+            pair for pair in contenders.items() if not any(word in pair[0] for word in self.arguments.skip)
+        ]
+
     def race(
         self, title: str, contenders: dict[str, Contender], rows: Sequence[Any], operations: float
     ) -> None:
@@ -96,9 +98,10 @@ class Bench:
         print(
             f"{'':36}{'warm-up':>9}{'seconds':>9}{'ratio':>8}{'of limit':>10}{'peak GB':>9}{'difference':>12}"
         )
-        for name, run in contenders.items():
-            warm_up, *_ = measured(run, rows[: max(2, len(rows) // 50)])
+        for name, run in self.entered(contenders):
+            warm_up, *_ = measured(run, rows[: warm_up_size(rows)])
             seconds, peak, result = measured(run, rows)
+            result = result() if callable(result) else result
             usual = usual or (seconds, result)
             error = self.difference(f"{title}: {name}", result, usual[1])
             figures = f"{usual[0] / seconds:7.1f}x{limit / seconds:10.0%}{peak:9.1f}{error:12.0e}"
@@ -114,25 +117,12 @@ class Bench:
         return error
 
     def profile(self, run: Callable[[], Any]) -> None:
-        if not (self.arguments.profile and ON_GPU):
-            return
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-            run()
-        kinds, kernels = Counter[str](), Counter[str]()
-        for event in profiler.profiler.kineto_results.events():
-            if event.device_type() == torch.autograd.DeviceType.CUDA:
-                kernels[event.name()] += event.duration_ns() / 1e9
-        for name, seconds in kernels.items():
-            kind = next(
-                (kind for kind, words in KERNEL_KINDS.items() if any(w in name for w in words)), "the rest"
-            )
-            kinds[kind] += seconds
-        print(
-            "Seconds in kernels: "
-            + ", ".join(f"{kind} {seconds:.3f}" for kind, seconds in kinds.most_common())
-        )
-        for name, seconds in kernels.most_common(14):
-            print(f"  {seconds:6.3f}  {name[:130]}")
+        if self.arguments.profile and ON_GPU:
+            print_kernels(run)
+
+
+def warm_up_size(rows: Sequence[Any]) -> int:
+    return max(2, len(rows) // 50)
 
 
 def measured(run: Callable[..., Any], *given: Any) -> tuple[float, float, Any]:

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import loops
 import numpy as np
 import torch
-from bench import ON_GPU, Bench, distinct_tokens
+from bench import ON_GPU, Bench, distinct_tokens, warm_up_size
 
 import probekit
 from probekit.data.records import Statement
@@ -53,12 +53,15 @@ def _race(
         texts = [text for row in rows for text in texts_of(row)]
         return loops.cache(model, bench.tokenizer, texts, bench.layers, bench.scratch() / "out", kind, size)
 
-    def ours(model: Any, rows: Sequence[Any]) -> torch.Tensor:
-        data = bench.file_of(list(map(row_to_json, rows)))
+    files = {
+        count: bench.file_of(list(map(row_to_json, rows[:count])))
+        for count in (warm_up_size(rows), len(rows))
+    }
+
+    def ours(model: Any, rows: Sequence[Any]) -> Callable[[], torch.Tensor]:
         with patch("probekit.engine.model.LanguageModel", lambda *_, **__: model):
-            path = probekit.cache(bench.name, data, bench.layers, out=bench.scratch()).path
-        stored = probekit.load_activations(path)
-        return torch.stack([stored[layer] for layer in bench.layers])
+            path = probekit.cache(bench.name, files[len(rows)], bench.layers, out=bench.scratch()).path
+        return lambda: torch.stack(list(probekit.load_activations(path).values()))
 
     contenders = {"usual loop": partial(loop, bench.plain(), "usual", 8)}
     if with_nnsight:

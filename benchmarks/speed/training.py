@@ -87,12 +87,12 @@ def ours(bench: Bench, small_card: bool = False, recomputing: bool = False) -> L
 def run(bench: Bench) -> None:
     contenders = {
         "usual loop, batches of 4": partial(loop, bench, 4, False),
-        "tuned loop, batches of 16": partial(loop, bench, 16, True),
         "probekit": partial(ours, bench),
     }
     if ON_GPU:
         contenders["probekit in 24 GB"] = partial(ours, bench, True)
         contenders["probekit in 24 GB, checkpointing"] = partial(ours, bench, True, True)
+    contenders |= {f"tuned loop, batches of {size}": partial(loop, bench, size, True) for size in (8, 16)}
     timed = steps_of(bench, Renderer(bench.tokenizer))[1:]
     tokens, limit = sum(row.stop for step in timed for row in step), sum(map(partial(_limit, bench), timed))
     print(f"\nTraining, {tokens // len(timed):,} tokens a step; the limit is {tokens / limit:,.0f} tokens/s")
@@ -101,8 +101,14 @@ def run(bench: Bench) -> None:
         f"{'':36}{'first':>7}{'whole':>7}{'tokens/s':>10}{'ratio':>8}{'of limit':>10}{'peak GB':>9}{'loss differs':>14}"
     )
     usual = None
-    for name, contender in contenders.items():
-        whole, peak, (losses, (first, *later)) = measured(contender)
+    for name, contender in bench.entered(contenders):
+        try:
+            whole, peak, (losses, (first, *later)) = measured(contender)
+        except torch.OutOfMemoryError:
+            print(f"{name:36}out of memory", flush=True)
+            if not name.startswith("tuned"):
+                bench.faults.append(f"Training: {name} ran out of memory.")
+            continue
         usual = usual or (sum(later), torch.tensor(losses))
         error = bench.difference(f"Training: {name}", torch.tensor(losses), usual[1])
         rates = f"{tokens / sum(later):10,.0f}{usual[0] / sum(later):7.1f}x{limit / sum(later):10.0%}"

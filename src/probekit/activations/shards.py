@@ -44,7 +44,9 @@ def write_shard(
     path: Path, keys: Sequence[str], counts: Sequence[int], columns: Mapping[str, Tensor]
 ) -> None:
     for name, values in columns.items():
-        if not values.isfinite().all():
+        if (
+            not torch.stack(values.aminmax()).isfinite().all()
+        ):  # A NaN spreads to both; far quicker than a mask.
             raise ProbekitError(
                 f"A value in {name.replace('.', ' ')} is not finite in {str(values.dtype).removeprefix('torch.')}, "
                 "so it was not stored. Use a wider precision, such as float32."

@@ -130,8 +130,9 @@ def _worth_joining(size: int, length: int, shared: int, budget: Budget) -> bool:
 
 def shared_length(first: Tokens, second: Tokens) -> int:
     length = min(len(first), len(second))
-    differences = np.flatnonzero(first[:length] != second[:length])
-    return int(differences[0]) if len(differences) else length
+    differs = first[:length] != second[:length]
+    at = int(differs.argmax()) if length else 0
+    return at if length and differs[at] else length
 
 
 def _batch(packs: list[_Pack], sequences: Sequence[Tokens], flat: bool = False) -> Batch:
@@ -143,7 +144,7 @@ def _batch(packs: list[_Pack], sequences: Sequence[Tokens], flat: bool = False) 
         for row, path in zip(pack.rows, pack.paths, strict=True):
             tokens[number, path] = sequences[row]
             positions[number, path] = np.arange(len(path))
-            ends[number, path] = np.maximum(ends[number, path], path[-1] + 1)
+            ends[number, path] = path[-1] + 1  # In the trie's order, no later row ends sooner.
             rows.append(row)
             paths.append(path + number * width)
         branches |= len(pack.paths[-1]) < pack.size

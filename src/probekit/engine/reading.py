@@ -79,14 +79,16 @@ def _parts(
     reading: Reading,
     advance: Advance,
 ) -> Iterator[Part]:
-    with (
-        traced(network, sorted(reading.layers), reading.site) if reading.layers else nullcontext() as wrapped
-    ):
-        for batch, part in in_passes(
-            network, sequences, partial(_read_batch, network, wrapped, rows, reading)
-        ):
-            yield batch.rows, part
+    """Each pass is handed on once the next has been queued, so that a GPU works while it is put in place."""
+    tracing = traced(network, sorted(reading.layers), reading.site) if reading.layers else nullcontext()
+    fetched: list[Part] = []
+    with tracing as wrapped:
+        run = partial(_read_batch, network, wrapped, rows, reading)
+        for batch, part in in_passes(network, sequences, run):
+            yield from fetched
+            fetched = [(batch.rows, {name: values.cpu() for name, values in part.items()})]
             advance(len(batch.rows))
+    yield from fetched
 
 
 @torch.no_grad()
@@ -113,5 +115,5 @@ def _read_batch(
             values, logits = trace(wrapped, network.inputs(batch), reading.site, pooled, reading.logprob)
         else:
             values, logits = [], network.module(**network.inputs(batch)).logits
-    columns = {layer_column(k): v.cpu() for k, v in zip(sorted(reading.layers), values, strict=True)}
+    columns = dict(zip(map(layer_column, sorted(reading.layers)), values, strict=True))
     return columns | {LOGPROB: scorer.span_logprobs(logits)} if scorer else columns
