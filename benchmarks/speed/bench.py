@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from kernels import print_kernels
+from kernel_times import print_kernels
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
 
 from probekit.data.sources import load_and_tell
