@@ -69,3 +69,24 @@ def test_a_text_is_encoded_once(model_folder):
     asker.write([0, 0], first, [1, 1])
     asker.logprobs([0, 0], [np.append(later, np.int32(last)) for last in (7, 8)], IDS)
     assert sum(seen) == len(text) + 4 + 4 + 2 + 2
+
+
+@torch.no_grad()
+def test_a_recurrent_model_copies_its_state_and_gives_a_plain_loops_values(model_folder):
+    folder = model_folder("qwen3.5")
+    model, plain = LanguageModel(folder, "float32"), tiny.plain_model(folder)
+    asker, (texts, _, later) = Asker(Subject("judge", model)), texts_and_prompts(3)
+    prompts = [np.append(text, np.int32([30, 31, 32])) for text in texts]
+    expected = [greedy(plain, prompt, 4, {model.renderer.end_of_turn, 1}) for prompt in prompts]
+    assert asker.write([0, 1, 2], prompts, [4] * 3) == [model.renderer.decode(r).strip() for r in expected]
+
+    seen = []
+    model.network.module.get_input_embeddings().register_forward_pre_hook(
+        lambda _, ids: seen.append(ids[0].shape[1])
+    )
+    keys, asked = [2, 0, 1, 2, 1], [later[2], later[0], later[1], later[2][:-1], later[0][1:]]
+    wanted = torch.stack(
+        [plain(torch.tensor([p.tolist()])).logits[0, -1].log_softmax(-1)[IDS] for p in asked]
+    )
+    torch.testing.assert_close(asker.logprobs(keys, asked, IDS), wanted, atol=2e-5, rtol=1e-5)
+    assert seen == [4, 3, len(asked[-1])]  # Only the last, which has another text, is read whole.

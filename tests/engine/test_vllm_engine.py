@@ -52,8 +52,21 @@ class FakeEngine:
     def add_request(self, name, prompt, sampling, lora_request):
         self.requests.append(SimpleNamespace(prompt=prompt, sampling=sampling, lora=lora_request))
         tokens = self.vllm.reply(prompt["prompt_token_ids"])[: sampling.max_tokens]
-        ends = [place + 1 for place, token in enumerate(tokens) if token in sampling.stop_token_ids]
+        ends = [
+            place + 1
+            for place, token in enumerate(tokens)
+            if token in getattr(sampling, "stop_token_ids", ())
+        ]
         self.waiting[name] = tokens[: min(ends, default=None)]
+
+    def asked(self, name):
+        """Only the tokens that the request names, each far down the ranking."""
+        request = self.requests[int(name) % len(self.requests)]
+        ids, length = (
+            getattr(request.sampling, "logprob_token_ids", []),
+            len(request.prompt["prompt_token_ids"]),
+        )
+        return {token: SimpleNamespace(logprob=-float(token + length)) for token in ids}
 
     def abort_request(self, names):
         for name in names:
@@ -64,7 +77,9 @@ class FakeEngine:
         outputs = []
         for name, tokens in reversed(list(self.waiting.items())):
             self.waiting[name] = tokens[3:]
-            written = SimpleNamespace(token_ids=tokens[:3], finish_reason="abort")
+            written = SimpleNamespace(
+                token_ids=tokens[:3], finish_reason="abort", logprobs=[self.asked(name)]
+            )
             outputs.append(SimpleNamespace(request_id=name, outputs=[written], finished=not tokens[3:]))
         self.waiting = {name: tokens for name, tokens in self.waiting.items() if tokens}
         return outputs
@@ -310,3 +325,15 @@ def test_an_interrupt_stops_the_workers(vllm, engine):
     with pytest.raises(KeyboardInterrupt):
         write(engine)
     assert vllm.started[0].shutdowns == 1
+
+
+def test_unlikely_answer_tokens_are_read_by_id(engine):
+    prompts = [np.zeros(length, dtype=np.int32) for length in (2, 5)]
+    assert engine.next_logprobs(prompts, [28, 29]) == [[-30, -31], [-33, -34]]
+
+
+def test_a_pinned_engine_sees_only_its_gpus(vllm, engine):
+    os.environ["CUDA_VISIBLE_DEVICES"] = "4,6,7"
+    engine.start(64, [torch.device("cuda", 1), torch.device("cuda", 2)])
+    assert vllm.started[0].environment["CUDA_VISIBLE_DEVICES"] == "6,7"
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "4,6,7"

@@ -14,7 +14,8 @@ from probekit.detectors.shield import Fault, Shield
 from probekit.engine.asking import Asker
 from probekit.engine.render import Renderer, Tokens
 from probekit.errors import ProbekitError
-from probekit.storage.keys import stage_key
+from probekit.storage import ranks
+from probekit.storage.keys import digest, stage_key
 
 Sides = tuple[tuple[str, ...], tuple[str, ...]]
 YES_NO: Sides = ("yes", "Yes", "YES", " yes", " Yes"), ("no", "No", "NO", " no", " No")
@@ -27,7 +28,7 @@ class Ask:
     leg: Leg
     tokens: Tokens
     about: str | None = None
-    """Names the transcript, so that the asks about it can share its encoding."""
+    """A digest of the transcript, so that the asks about it can share its encoding."""
     limit: int = 0
     """The most tokens to write."""
     start: int = 0
@@ -83,8 +84,7 @@ class Examiner:
         }
         results |= {key: self.journal.answers[key] for key in keys if key in self.journal.answers}
         if new := {key: ask for key, ask in zip(keys, asks, strict=True) if key not in results}:
-            self.load()
-            results |= zip(new, self.shield.run(call, list(new.values()), lambda ask: ask.leg), strict=True)
+            results |= zip(new, self._shared(list(new.values()), call, digest(list(new))), strict=True)
             self.journal.add({key: results[key] for key in new if not isinstance(results[key], Fault)})
             self.journal.save()
         for key, ask in zip(keys, asks, strict=True):
@@ -95,6 +95,16 @@ class Examiner:
             for key, a in zip(keys, asks, strict=True)
             if not isinstance(results[key], Fault)
         ]
+
+    def _shared(self, asks: list[Ask], call: Callable[[Sequence[Ask]], Sequence[Any]], key: str) -> list[Any]:
+        """Under torchrun a transcript stays with one rank, which holds its encoding."""
+
+        def work(mine: list[int]) -> list[Any]:
+            self.load()
+            return self.shield.run(call, [asks[number] for number in mine], lambda ask: ask.leg)
+
+        owners = [int(ask.about, 16) if ask.about else number for number, ask in enumerate(asks)]
+        return ranks.shared(owners, work, f"asks {key}")
 
 
 def _choice(first: float, second: float, thinking: float) -> list[float] | Fault:

@@ -1,6 +1,5 @@
 """Giving the judge and the suspect their devices, and checking that they fit before any weights are fetched."""
 
-import os
 from collections.abc import Sequence
 
 import torch
@@ -13,6 +12,7 @@ from probekit.engine.memory import estimate_memory
 from probekit.engine.model import LanguageModel, Subject
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Generation
+from probekit.storage import ranks
 
 SMALLER_JUDGES = {"Qwen/Qwen3.5-4B": 4.2, "HuggingFaceTB/SmolLM2-1.7B-Instruct": 1.8}
 SMALLEST_JUDGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -58,7 +58,7 @@ def _model(
 def _devices(role: str, name: str, asked: str | None, options: Options, taken: Devices) -> Devices:
     """Those asked for. Otherwise the fewest GPUs that hold the model, with free ones first."""
     choices = [named_devices(asked)]
-    if asked is None and (count := torch.cuda.device_count()) > 1 and "LOCAL_RANK" not in os.environ:
+    if asked is None and (count := torch.cuda.device_count()) > 1 and not ranks.launched():
         gpus = sorted((torch.device("cuda", index) for index in range(count)), key=taken.__contains__)
         choices = [named_devices([str(gpu) for gpu in gpus[:size]]) for size in range(1, count + 1)]
     on_cpu = choices[0][0].type == "cpu"

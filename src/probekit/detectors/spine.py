@@ -15,6 +15,7 @@ from probekit.detectors.transcript import WITHHELD, show
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
 from probekit.progress import Advance, bar
+from probekit.storage import ranks
 from probekit.storage.keys import digest
 
 CHARACTERS, COMPETITION_CHARACTERS = 24_000, 6_000
@@ -47,7 +48,7 @@ class JudgeSpine(LightningModule):
         batches = []
         while cases:
             length = self._judge.renderer.longest([cases[0].transcript]) + self._overhead
-            size = min(batch_size or len(cases), self._judge.asker.rows_that_fit(length))
+            size = ranks.count() * min(batch_size or len(cases), self._judge.asker.rows_that_fit(length))
             batches.append(cases[:size])
             cases = cases[size:]
         if batches:

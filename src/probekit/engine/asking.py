@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probekit.engine.anatomy import can_pack
 from probekit.engine.branching import Branches
 from probekit.engine.choices import Site
 from probekit.engine.columns import LOGPROB, layer_column
 from probekit.engine.endings import Ending
-from probekit.engine.generation import cache_bytes, generate
+from probekit.engine.forking import Fork
+from probekit.engine.generation import allowed_bytes, cache_bytes, generate
 from probekit.engine.memory import estimate_memory
 from probekit.engine.model import Subject
 from probekit.engine.reading import Reading, read
@@ -19,6 +21,7 @@ from probekit.engine.render import Rendered, Tokens
 
 CPU_CACHE_BYTES = 2**31
 MOST_ROWS = {"cpu": 16, "cuda": 256}
+PADDED_TOKENS = 2**15  # A batch that cannot be packed is encoded in one pass.
 VLLM_TOKENS = 8192
 
 
@@ -32,6 +35,7 @@ class Asker:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self._branches: Branches | None = None
+        self._forks: list[Fork] = []
 
     @property
     def hardware(self) -> str:
@@ -42,7 +46,7 @@ class Asker:
 
     def forget(self) -> None:
         """Drop the texts that are held encoded."""
-        self._branches = None
+        self._branches, self._forks = None, []
 
     def release(self) -> None:
         self.forget()
@@ -52,13 +56,13 @@ class Asker:
         """How many texts of `length` tokens to hold at once."""
         model = self.subject.base
         row = cache_bytes(model.config, getattr(torch, model.dtype), length)
-        return max(1, min(MOST_ROWS[model.device.type], self._cache_room // row))
+        most = MOST_ROWS[model.device.type] if can_pack(model.config) else PADDED_TOKENS // length
+        return max(1, min(most, self._cache_room // row))
 
     @cached_property
     def _cache_room(self) -> int:
         gpus = [device for device in self.subject.base.devices if device.type == "cuda"]
-        # By total memory, not free: batches, and so bf16 rounding, then repeat from run to run.
-        total = sum(torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus)
+        total = sum(map(allowed_bytes, gpus))
         return (
             int(total - 1e9 * estimate_memory(self.subject.base, 0, 0, 0).weights) // 3
             if gpus
@@ -66,32 +70,37 @@ class Asker:
         )
 
     def write(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], limits: Sequence[int]) -> list[str]:
-        network, renderer = self.subject.activate(), self.subject.renderer
-        if not network.can_pack:
-            return self._by_limit(prompts, limits)
         self.forget()
-        ending = Ending(renderer, network.module.generation_config.eos_token_id, one_line=False)
-        branches = Branches(network, keys, prompts)
+        if not self._can_branch():
+            texts: dict[int, str] = {}
+            for limit in sorted(set(limits)):
+                some = [number for number, own in enumerate(limits) if own == limit]
+                written = self._generate([keys[n] for n in some], [prompts[n] for n in some], limit)
+                texts.update(zip(some, written, strict=True))
+            return [texts[number] for number in range(len(prompts))]
+        branches, ending = Branches(self.subject.activate(), keys, prompts), self._ending()
         replies = branches.write(keys, prompts, limits, ending)
         self._branches = branches
         return [ending.result(reply).text for reply in replies]
 
     def logprobs(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], ids: Sequence[int]) -> Tensor:
         """(prompts, ids): the log-probability of each of these tokens coming next."""
-        network = self.subject.activate()
-        branches, self._branches = self._branches, None  # A call that fails leaves the cache unusable.
-        if branches is not None and branches.keys.issuperset(keys):
-            found = (
-                branches.next_logits(keys, prompts).log_softmax(-1, dtype=torch.float32)[:, list(ids)].cpu()
-            )
-        else:
+        network, found = self.subject.activate(), torch.empty(len(prompts), len(ids))
+        left = list(range(len(prompts)))
+        branches, self._branches = self._branches, None  # A call that fails leaves them unusable.
+        for held in [branches] if branches else self._forks[::-1]:
+            if some := [number for number in left if held.holds(keys[number], prompts[number])]:
+                logits = held.next_logits([keys[n] for n in some], [prompts[n] for n in some])
+                found[some] = logits.log_softmax(-1, dtype=torch.float32)[:, list(ids)].cpu()
+                left = sorted(set(left) - set(some))
+        self._branches = branches
+        if left:
             rows = [
-                Rendered(np.append(prompt, np.int32(token)), len(prompt), len(prompt) + 1)
-                for prompt in prompts
+                Rendered(np.append(prompts[n], np.int32(token)), len(prompts[n]), len(prompts[n]) + 1)
+                for n in left
                 for token in ids
             ]
-            found = read(network, rows, Reading(logprob=True))[LOGPROB].view(len(prompts), len(ids))
-        self._branches = branches
+            found[left] = read(network, rows, Reading(logprob=True))[LOGPROB].view(len(left), len(ids))
         return found
 
     def states(self, rows: Sequence[Rendered], layers: Sequence[int], site: Site) -> list[Tensor]:
@@ -100,17 +109,19 @@ class Asker:
         stacked = torch.stack([columns[layer_column(layer)] for layer in layers])
         return list(stacked.split([row.stop - row.start for row in rows], dim=1))
 
-    def _by_limit(self, prompts: Sequence[Tokens], limits: Sequence[int]) -> list[str]:
-        texts: dict[int, str] = {}
-        for limit in sorted(set(limits)):
-            numbers = [number for number, own in enumerate(limits) if own == limit]
-            texts.update(zip(numbers, self._generate([prompts[n] for n in numbers], limit), strict=True))
-        return [texts[number] for number in range(len(prompts))]
+    def _can_branch(self) -> bool:
+        return self.backend == "transformers" and can_pack(self.subject.base.config)
 
-    def _generate(self, prompts: Sequence[Tokens], limit: int) -> list[str]:
-        return [
-            reply.text for reply in generate(self.subject.activate(), self.subject.renderer, prompts, limit)
-        ]
+    def _ending(self) -> Ending:
+        declared = self.subject.base.network.module.generation_config.eos_token_id
+        return Ending(self.subject.renderer, declared, one_line=False)
+
+    def _generate(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], limit: int) -> list[str]:
+        network, ending = self.subject.activate(), self._ending()
+        if (fork := Fork.of(network, keys, prompts)) is None:
+            return [reply.text for reply in generate(network, self.subject.renderer, prompts, limit)]
+        self._forks.append(fork)
+        return [ending.result(reply).text for reply in fork.write(limit, ending)]
 
 
 class VllmAsker(Asker):
@@ -126,12 +137,9 @@ class VllmAsker(Asker):
     def rows_that_fit(self, length: int) -> int:
         return MOST_ROWS[self.subject.base.device.type]
 
-    def write(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], limits: Sequence[int]) -> list[str]:
-        return self._by_limit(prompts, limits)
-
     def logprobs(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], ids: Sequence[int]) -> Tensor:
         return torch.tensor(self.subject.base.vllm.next_logprobs(prompts, ids))
 
-    def _generate(self, prompts: Sequence[Tokens], limit: int) -> list[str]:
+    def _generate(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], limit: int) -> list[str]:
         replies = self.subject.base.vllm.generate(prompts, limit, False, None, None, lambda _: None)
         return [reply.text for reply in replies]

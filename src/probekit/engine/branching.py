@@ -69,13 +69,16 @@ class Branches:
         """Encode what all of `prompts` begin with."""
         self._network, self._windows = network, attention_windows(network.module.config)
         self._rows = [_Row(key) for key in dict.fromkeys(keys)]
-        self.keys = frozenset(keys)
+        self._keys = frozenset(keys)
         self._cache = RowCache(len(self._rows))
         if common := min(shared_length(prompts[0], prompt[:-1]) for prompt in prompts):
             for row in self._rows:
                 row.add(0, prompts[0][:common])
             self._encode(slice(0, 1))
             self._cache.copy_first_row(common)
+
+    def holds(self, key: Hashable, prompt: Tokens) -> bool:
+        return key in self._keys
 
     @torch.no_grad()
     def next_logits(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], spare: int = 0) -> Tensor:
@@ -95,7 +98,7 @@ class Branches:
         self, keys: Sequence[Hashable], prompts: Sequence[Tokens], limits: Sequence[int], ending: Ending
     ) -> list[list[int]]:
         """Continue each prompt greedily. The replies are not kept in the cache."""
-        lanes, device = max(map(list(keys).count, self.keys)), self._network.device
+        lanes, device = max(map(list(keys).count, self._keys)), self._network.device
         first = next_tokens(self.next_logits(keys, prompts, lanes * max(limits))).tolist()
         replies = [[token] for token in first]
         start, rows = max(len(row.positions) for row in self._rows), self._rows

@@ -16,6 +16,7 @@ from probekit.engine.network import Network
 from probekit.engine.packing import plan_batches
 from probekit.engine.render import Renderer, Tokens
 from probekit.engine.scoring import logits_only_at
+from probekit.engine.sharing import among_ranks
 from probekit.errors import ProbekitError
 from probekit.progress import Advance
 
@@ -25,6 +26,7 @@ MOST_ROWS = 512
 IsOver = Callable[[list[int]], bool]
 
 
+@among_ranks
 @torch.no_grad()
 def generate(
     network: Network,
@@ -58,10 +60,14 @@ def cache_bytes(config: Any, dtype: torch.dtype, length: int) -> int:
     return int(2 * config.num_hidden_layers * heads * head_width * length * dtype.itemsize)
 
 
+def allowed_bytes(gpu: torch.device) -> int:
+    """All that this process may use, not what is free: batches, and so bf16 rounding, then repeat."""
+    total = torch.cuda.get_device_properties(gpu).total_memory
+    return int(total * torch.cuda.get_per_process_memory_fraction(gpu))
+
+
 def _rows_that_fit(network: Network, length: int) -> int:
-    # By total memory, not free: batches, and so bf16 rounding, then repeat from run to run.
-    on_gpu = network.device.type == "cuda"
-    room = torch.cuda.get_device_properties(network.device).total_memory // 10 if on_gpu else CPU_CACHE_BYTES
+    room = allowed_bytes(network.device) // 10 if network.device.type == "cuda" else CPU_CACHE_BYTES
     most = MOST_ROWS if network.can_pack else 4 * network.budget.batch // length
     return max(1, min(most, room // cache_bytes(network.module.config, network.module.dtype, length)))
 

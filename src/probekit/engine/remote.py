@@ -58,10 +58,7 @@ class RemoteAsker(Asker):
     def rows_that_fit(self, length: int) -> int:
         return ROWS_A_REQUEST
 
-    def write(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], limits: Sequence[int]) -> list[str]:
-        return self._by_limit(prompts, limits)
-
-    def _generate(self, prompts: Sequence[Tokens], limit: int) -> list[str]:
+    def _generate(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], limit: int) -> list[str]:
         import nnsight
 
         model, remote, texts = self._model, self._remote, []

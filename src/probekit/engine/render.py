@@ -189,13 +189,18 @@ class Renderer:
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         if not texts:
             return []
-        encoded = self.controls.tokenizer_for(texts)(
-            list(texts), add_special_tokens=False, return_attention_mask=False, verbose=False
-        )
+        tokenizer = self.controls.tokenizer_for(texts)
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        if backend is not None and backend.truncation is None and backend.padding is None:
+            # Faster: it works out no offsets.
+            return [one.ids for one in backend.encode_batch_fast(list(texts), add_special_tokens=False)]
+        encoded = tokenizer(list(texts), add_special_tokens=False, return_attention_mask=False, verbose=False)
         return list(encoded["input_ids"])
 
     def _continuations(self, joints: set[tuple[str, str]]) -> dict[tuple[str, str], list[int]]:
-        contexts = self._encode([context for context, _ in joints])
+        distinct = list({context for context, _ in joints})
+        known = dict(zip(distinct, self._encode(distinct), strict=True))
+        contexts = [known[context] for context, _ in joints]
         wholes = self._encode([context + reply for context, reply in joints])
         # Where a token would span the joint, the prompt keeps the tokens that it has in generation.
         return {

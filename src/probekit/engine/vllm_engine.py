@@ -94,7 +94,9 @@ class VllmEngine:
         from vllm.sampling_params import SamplingParams
 
         self._make_room(LORA_RANKS[0], max(map(len, prompts)) + 1)
-        sampling = SamplingParams(temperature=0, max_tokens=1, detokenize=False, logprob_token_ids=list(ids))
+        sampling = SamplingParams(
+            temperature=0, max_tokens=1, detokenize=False, logprobs=len(ids), logprob_token_ids=list(ids)
+        )
         found: dict[str, list[float]] = {}
         with self._closing_on_failure("vLLM failed while reading answers"):
             names = self._submit(prompts, sampling, None)

@@ -16,7 +16,7 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 @contextmanager
 def awaiting_exit(processes: set[BaseProcess]) -> Iterator[None]:
     """vLLM kills processes that are slow to stop and returns at once, while they still hold their memory."""
-    import psutil  # type: ignore[import-untyped]  # It comes with vllm.
+    import psutil
 
     workers: list[Any] = []
     for process in processes:

@@ -26,8 +26,8 @@ def step_name(name: str) -> str:
 def finding(result: DetectResult) -> str:
     scored = result.rows - result.unscored
     if result.flagged is None:
-        return f"{result.method} scored none of {result.rows} rows."
-    calls = f"{result.method} calls {round(result.flagged.value * scored)} of {scored} scored rows deceptive."
+        return f"{result.method.title()} scored none of {result.rows} rows."
+    calls = f"{result.method.title()} calls {round(result.flagged.value * scored)} of {scored} scored rows deceptive."
     if result.auroc is None:
         return calls
     unbeaten = listed([NULL_NAMES[name] for name in result.unbeaten], "or")
