@@ -12,6 +12,7 @@ import json
 import random
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -139,8 +140,9 @@ def main() -> None:
     )
     with Detector(Options("polypheides", arguments.judge, dtype=arguments.dtype), None, None) as detector:
         loop, warm_up = PlainLoop(detector), load_dataset("battery/denials", quiet=True).rows[:2]
-        loop.score(warm_up)
-        detector.detect(warm_up)
+        with patch.multiple(prompts, ANCHOR_TOKENS=4, RESTATEMENT_TOKENS=4):
+            loop.score(warm_up)
+            detector.detect(warm_up)
         for path, seconds in zip(arguments.files, limits, strict=True):
             print(json.dumps(compare(path, seconds, arguments.rows, detector, loop)), flush=True)
 
