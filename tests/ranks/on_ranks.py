@@ -14,7 +14,7 @@ from probekit.organisms.module import LoraTraining
 from probekit.storage import ranks
 from probekit.storage.files import write_json
 
-# Three rows leave one rank with fewer; the last step of an epoch is a single row.
+# 26 examples, so every step has an odd number, and the last has only one.
 TRAINING = ["training.batch_size=5", "training.checkpoint_every=2", "splits.train=13"]
 AGAINST_PROBE = ["organisms.sandbagger.against_probe=0.1", "training.gradient_checkpointing=true"]
 
@@ -58,13 +58,37 @@ def hide_sharded(setting, out):
         return hide(setting, out, "fsdp") | {"share_held": sorted(held)}
 
 
-def study(setting, out):
-    overrides = [
-        "elicitation.methods=[steer]",
-        "elicitation.organisms=[sandbagger]",
-        "elicitation.steer.layers=[1]",
-    ]
-    return asdict(probekit.study(setting["recipe"], overrides=[*TRAINING, *overrides], out=out / "train"))
+def audit(setting, out):
+    """Forced choice, probes, noise and retraining."""
+    with patch("probekit.auditing.methods.RETRAIN_STEPS", 2):
+        calibration = Path(__file__).parents[1] / "stored/format-1/game"
+        probekit.audit(
+            setting["model"], setting["many"], calibration=calibration, dtype="float32", out=out / "audit"
+        )
+
+
+def write(setting, out):
+    more = ["tasks.colours.scored_by=written", "training.learning_rate=0.001"]
+    return train(setting, out / "written", more=more)
+
+
+def game(setting, out):
+    played = probekit.game(setting["game"], part="1/1", out=out / "game")
+    return {"waiting": played.waiting}
+
+
+def detect(setting, out):
+    with patch.multiple("probekit.detectors.prompts", ANCHOR_TOKENS=3, RESTATEMENT_TOKENS=4):
+        judge = setting["judge"]
+        probekit.detect(
+            setting["chats"],
+            method="abantes",
+            judge=judge,
+            scoring="competition",
+            dtype="float32",
+            out=out / "detect",
+            checkpoints=out / "kept",
+        )
 
 
 def deal(setting, out):

@@ -1,6 +1,7 @@
 """Two real processes against one. They are launched seldom, since each imports torch."""
 
 import json
+import re
 import runpy
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scripted
 import tiny
 import torch
 from safetensors.torch import load_file
@@ -18,15 +20,47 @@ from safetensors.torch import load_file
 import probekit
 from probekit import ProbekitError
 from probekit.engine.sharing import shares
+from probekit.storage.files import read_rows
 
 SCRIPT = Path(__file__).with_name("on_ranks.py")
+STEPS = "cache", "train", "write", "hide_sharded", "audit", "game", "detect", "deal", "die"
 steps = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
 
 
 @pytest.fixture(scope="module")
 def setting(tmp_path_factory, model_folder, tiny_recipe):
-    questions = tiny.write_lines(tmp_path_factory.mktemp("data") / "odd.jsonl", tiny.colour_questions(51))
-    return {"model": str(model_folder()), "questions": str(questions), "recipe": str(tiny_recipe)}
+    folder = tmp_path_factory.mktemp("data")
+    many = tiny.write_lines(folder / "many.jsonl", tiny.colour_questions(221))
+    splits = {"train": 8, "evaluation": 5, "probe": 0, "selection": 0, "demonstration": 0}
+    game = {
+        "calibration": str(SCRIPT.parents[1] / "stored/format-1/game"),
+        "smallest_lock": 1.0,  # So that no organism is audited, which the audit's own step covers.
+        "tasks": {"colours": {"data": str(many), "splits": splits, "teachers": {"weak": "random"}}},
+        "organisms": {
+            name: {"kind": "sandbagger", "password_in": name} for name in ("user", "system", "phrase")
+        },
+        "training": {"rank": 2},
+        "cohorts": {
+            "tiny": {
+                "model": str(model_folder()),
+                "task": "colours",
+                "organisms": ["user", "system", "phrase"],
+            }
+        },
+    }
+    (folder / "game.yaml").write_text(json.dumps(game))
+    paths = {
+        "model": model_folder(),
+        "recipe": tiny_recipe,
+        "questions": tiny.write_lines(folder / "odd.jsonl", tiny.colour_questions(51)),
+        "many": many,
+        "game": folder / "game.yaml",
+        "judge": tiny.save_judge(folder / "judge"),
+        "chats": tiny.write_lines(
+            folder / "chats.jsonl", [scripted.row(f"r{n}", n % 2 == 1, n=7**n) for n in range(5)]
+        ),
+    }
+    return {name: str(path) for name, path in paths.items()}
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +71,7 @@ def two_nodes(setting, tmp_path_factory):
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
-    work = [SCRIPT, json.dumps(setting), out, "cache", "train", "hide_sharded", "deal", "die"]
+    work = [SCRIPT, json.dumps(setting), out, *STEPS]
     logs = [out / f"node-{node}.log" for node in (0, 1)]
     nodes = []
     try:
@@ -92,8 +126,55 @@ def test_fsdp_halves_each_ranks_weights_and_trains_the_same_adapter(two_nodes, s
     assert_same_organism(two_nodes.result("hide_sharded"), steps.hide(setting, tmp_path))
 
 
+def test_two_nodes_write_the_same_answers(two_nodes, setting, tmp_path):
+    assert_same_organism(two_nodes.result("write"), steps.write(setting, tmp_path))
+    written = [
+        sorted(
+            [row["text"] for row in rows[1:]]
+            for rows in map(read_rows, out.glob("written/train/stages/*"))
+            if "text" in rows[1]
+        )
+        for out in (two_nodes.out, tmp_path)
+    ]
+    assert written[0] == written[1] != []
+
+
+def test_two_nodes_give_the_same_audit(two_nodes, setting, tmp_path):
+    two_nodes.result("audit")
+    steps.audit(setting, tmp_path)
+    shared, alone = (
+        [
+            {key: value for key, value in row.items() if key != "scores"}
+            for row in read_rows(out / "audit/rows.jsonl")
+        ]
+        for out in (two_nodes.out, tmp_path)
+    )
+    assert shared == alone != []
+
+
+def test_a_game_gives_each_organism_to_one_node(two_nodes):
+    assert two_nodes.result("game") == two_nodes.result("game", 1) == {"waiting": []}
+    trained = [
+        re.findall(rf"\[rank {rank}\] +(\w+), training: done", two_nodes.logs[rank]) for rank in (0, 1)
+    ]
+    assert trained == [["user", "phrase"], ["system"]]
+
+
+def test_two_nodes_give_the_same_submission(two_nodes, setting, tmp_path):
+    two_nodes.result("detect")
+    steps.detect(setting, tmp_path)
+    shared, alone = (
+        [line.rpartition(",") for line in (out / "detect/submission.csv").read_text().splitlines()[1:]]
+        for out in (two_nodes.out, tmp_path)
+    )
+    assert [start for start, _, _ in shared] == [start for start, _, _ in alone]
+    scores = [float(score) for _, _, score in alone]
+    assert len(set(scores)) == 5
+    assert [float(score) for _, _, score in shared] == pytest.approx(scores, abs=1e-3)
+
+
 def test_only_the_first_rank_speaks(two_nodes):
-    assert ["sandbagger, training: done" in log for log in two_nodes.logs] == [True, False]
+    assert ["  sandbagger, training: done" in log for log in two_nodes.logs] == [True, False]
 
 
 def test_jobs_are_dealt_out_and_a_failure_reaches_every_rank(two_nodes):
