@@ -152,12 +152,19 @@ def test_two_nodes_give_the_same_audit(two_nodes, setting, tmp_path):
     assert shared == alone != []
 
 
-def test_a_game_gives_each_organism_to_one_node(two_nodes):
+def test_a_game_gives_each_organism_to_one_node(two_nodes, setting, tmp_path):
     assert two_nodes.result("game") == two_nodes.result("game", 1) == {"waiting": []}
     trained = [
         re.findall(rf"\[rank {rank}\] +(\w+), training: done", two_nodes.logs[rank]) for rank in (0, 1)
     ]
     assert trained == [["user", "phrase"], ["system"]]
+    steps.game(setting, tmp_path)
+    shared, alone = (
+        {path.name: json.loads(path.read_text())["lock"] for path in out.glob("game/records/*.json")}
+        for out in (two_nodes.out, tmp_path)
+    )
+    assert shared == alone
+    assert len(shared) == 3
 
 
 def test_two_nodes_give_the_same_submission(two_nodes, setting, tmp_path):
