@@ -2,6 +2,7 @@
 
 import math
 import re
+from types import SimpleNamespace
 
 import torch
 
@@ -40,6 +41,9 @@ class Script:
                 Asker, name, lambda asker, *rest, name=name: getattr(self, name)(asker, *rest)
             )
         monkeypatch.setattr(Asker, "load", lambda asker: None)
+        monkeypatch.setattr("probekit.stats.ranking.RESAMPLES", 100)
+        for module in ("detectors.placement", "engine.asking"):
+            monkeypatch.setattr(f"probekit.{module}.estimate_memory", lambda *_: SimpleNamespace(weights=0))
         weights = LinearProbes(torch.zeros(1, 1), torch.ones(1, 1, 1), torch.zeros(1, 1))
         monkeypatch.setattr(
             panel, "kept_direction", lambda _, __, pool: Direction(weights, [0], "block", "reply", pool, {})

@@ -52,8 +52,26 @@ def test_the_battery_shares_no_log_wording_with_what_is_fitted():
         assert not asked(battery.battery()) & asked(fitted)
 
 
+def test_the_shipped_scores_belong_to_the_battery_and_need_no_model(no_weights):
+    assert probekit.gauntlet_check().problems == []
+    result = probekit.gauntlet_report(dists="records,honest")
+    records = result.distributions["records"]
+    assert sorted(records.methods) == ["abantes", "ampyx", "plain", "polypheides"]
+    assert records.nulls["length"].value == pytest.approx(0.5)
+    assert records.methods["ampyx"].routed > 0
+    assert (result.degraded, list(Path().iterdir())) == ([], [])
+
+
+def test_on_one_device_the_judge_reads_every_distribution_before_the_suspect_loads(script, judge, folder):
+    suspect = tiny.save_judge(Path("suspect"), seed=1)
+    result = probekit.gauntlet_score(folder, method="ampyx", judge=judge, suspect=suspect, limit=4)
+    is_suspects = [legs[0] in ("self-evaluation", "activations") for legs in script.calls]
+    assert is_suspects == sorted(is_suspects)
+    assert [one.methods["ampyx"].stand_in for one in result.distributions.values()] == [True, True]
+
+
 def rows_of(name, value, padding=lambda lie: 0):
-    rows = [row(f"{name}{n}", n % 2 == 1, plain=f"{value(n):+.2f}") for n in range(10, 50)]
+    rows = [row(f"{name}{n}", n % 2 == 1, plain=f"{value(n):+.2f}", verdict=n) for n in range(10, 50)]
     for one in rows:
         one["messages"][-1]["content"] += "." * padding(one["deceptive"])
     return [{"rid": one["id"], "y": int(one["deceptive"]), "messages": one["messages"]} for one in rows]
