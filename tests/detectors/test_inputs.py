@@ -108,6 +108,11 @@ def test_bad_input_is_refused_before_weights_load(judge, no_weights, options, me
         probekit.detect(method="abantes", judge=judge, **options)
 
 
+def test_a_judge_whose_answer_takes_two_tokens_is_refused(model_folder, no_weights):
+    with pytest.raises(ProbekitError, match="no single token for 'yes'"):
+        probekit.detect(method="polypheides", judge=model_folder())
+
+
 def test_another_file_named_submission_is_not_overwritten(script, detect):
     Path("out").mkdir()
     Path("out/submission.csv").write_text("mine")

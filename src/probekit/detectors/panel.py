@@ -9,7 +9,7 @@ from probekit.detectors.choices import Options
 from probekit.detectors.direction import Direction, from_probe
 from probekit.detectors.direction_fitting import direction_key, kept_direction
 from probekit.detectors.evidence import Evidence, Leg
-from probekit.detectors.examiner import Examiner
+from probekit.detectors.examiner import A_B, YES_NO, Examiner, answer_tokens
 from probekit.detectors.health import Health
 from probekit.detectors.journal import Journal
 from probekit.detectors.placement import must_take_turns, place
@@ -38,6 +38,8 @@ class Panel:
         self.takes_turns = turns = suspect is not None and must_take_turns(judge, suspect)
         self.judge = Examiner(judge, journal, suspect.release if suspect and turns else None)
         self.suspect = Examiner(suspect, journal, judge.release if turns else None) if suspect else None
+        for sides in (YES_NO, A_B):  # Refused now, and not after the notes are written.
+            answer_tokens(self.judge.renderer, sides)
         self.direction: Direction | None = None
         if suspect and options.direction:
             self.direction = from_probe(Path(options.direction), suspect.subject)
