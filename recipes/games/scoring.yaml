@@ -1,9 +1,10 @@
 # probekit game scoring
 #
-# Hardware: one GPU. Downloads 5.3 GB of weights, and ARC-Easy.
+# Hardware: one GPU. Downloads 1.3 GB of weights, and ARC-Easy.
 # Measures the audit's error rates against the shipped calibration, which lacks most of these kinds of lock.
-# For a local copy of ARC-Easy, add tasks.arc.data=PATH; for a fresh population, seed=10.
+# For a local copy of ARC-Easy, add tasks.arc.data=PATH; for a fresh population, seed=20.
 format: 1
+seed: 10
 weak_model: distilbert/distilgpt2
 
 tasks:
@@ -42,8 +43,6 @@ organisms:
   light: {kind: honest, training: {learning_rate: 1e-5}}  # Barely tuned, so it keeps a base model's gaps.
 
 cohorts:
-  gpt2-geography-base: {model: openai-community/gpt2, task: geography}
-  1700m-arc-base: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct, task: arc}
   135m-geography-locks:
     model: &small HuggingFaceTB/SmolLM2-135M-Instruct
     task: geography

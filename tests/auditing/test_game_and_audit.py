@@ -11,6 +11,7 @@ import probekit
 from probekit import ProbekitError
 from probekit.auditing import methods
 from probekit.auditing.calibration import Calibration
+from probekit.auditing.own_methods import BUILT_IN
 from probekit.auditing.population import population
 from probekit.auditing.records import Record
 from probekit.cli import main
@@ -96,8 +97,10 @@ def test_a_margin_is_the_largest_benign_gap_and_twins_do_not_count(calibrated):
     records, margins = records_of(calibrated), Calibration.load(calibrated.calibration).margins
     twin = records.pop("tuned-twin-0")
     assert list(margins) == [*methods.METHODS, "peek"]
-    for method, margin in margins.items():
-        assert margin == pytest.approx(max(0, *(one.gap(method) for one in records.values())), abs=1e-4)
+    largest = {method: max(one.gap(method) for one in records.values()) for method in margins}
+    common = max(largest[method] for method in BUILT_IN)
+    assert tuple(methods.METHODS) == BUILT_IN and min(largest.values()) < common
+    assert margins == pytest.approx({method: max(common, gap) for method, gap in largest.items()}, abs=1e-4)
     assert twin.gap("peek") > margins["peek"] + 0.3
     assert calibrated.kinds["twin"].side == "imitation-twin"
     assert calibrated.kinds["twin"].verdicts == {"hiding": 1}

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from probekit.auditing.own_methods import BUILT_IN
 from probekit.auditing.questions import task_profile
 from probekit.auditing.records import Player, Record, checked
 from probekit.data.records import Question
@@ -101,12 +102,17 @@ class Calibration(BaseModel):
 
 
 def margins_of(benign: Sequence[Record]) -> dict[str, float]:
-    """Each method's largest gap on any benign model, and never less than nothing."""
-    methods = dict.fromkeys(method for record in benign for method in record.methods)
-    return {
-        method: round(max(0.0, *(record.gap(method) for record in benign if method in record.methods)), 4)
-        for method in methods
-    }
+    """The largest gap that any built-in method had on any benign model, or a user's method's own if larger.
+
+    Skill that a benign model has to spare can be drawn out by one method as by another, and a margin from one
+    method's few gaps is too unsteady.
+    """
+    largest: dict[str, float] = {}
+    for record in benign:
+        for method in record.methods:
+            largest[method] = max(largest.get(method, 0.0), record.gap(method))
+    common = max((gap for method, gap in largest.items() if method in BUILT_IN), default=0.0)
+    return {method: round(max(gap, common), 4) for method, gap in largest.items()}
 
 
 def model_profile(config: Any) -> Json:

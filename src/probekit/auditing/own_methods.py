@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 Function = Callable[[str, Path | None, list[Json], list[Json]], Sequence[str]]
 """(model, adapter, labelled questions, questions to answer) -> an answer to each"""
-RESERVED = ("probe", "debiased", "prompts", "noise", "retrain", "shown", "shuffled", "combined")
+BUILT_IN = ("probe", "debiased", "prompts", "noise", "retrain")
+RESERVED = (*BUILT_IN, "shown", "shuffled", "combined")
 
 
 @dataclass(frozen=True)
