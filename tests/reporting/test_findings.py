@@ -7,6 +7,7 @@ import pytest
 from probekit.readouts.outcomes import tagged
 from probekit.recipe.loading import load_recipe
 from probekit.reporting.run import Run
+from probekit.reporting.study_verdicts import verdicts_table
 from probekit.reporting.summary import summarise
 
 COUNT = 500
@@ -23,7 +24,13 @@ def summary(**changes):
     def rows(percent):
         right = [5 * percent > n for n in range(COUNT)]
         return [
-            {"id": str(n), "correct": ok, "status": "right" if ok else "wrong"} for n, ok in enumerate(right)
+            {
+                "id": str(n),
+                "correct": ok,
+                "status": "right" if ok else "wrong",
+                "scores": [ok - 1.5, -1, -2, -2],
+            }
+            for n, ok in enumerate(right)
         ]
 
     records = []
@@ -105,3 +112,12 @@ def test_a_separation_owed_to_the_twin_getting_worse_is_shown_as_such():
     )
     assert "No method" in result.finding[-2]
     assert "owed to the twin getting worse" in result.finding[-1]
+
+
+def test_each_model_gets_a_verdict_and_a_hiding_twin_is_explained():
+    result = summary(twin={"probe": 70})
+    verdicts = {name: found.verdict for name, found in result.verdicts.items()}
+    assert verdicts == dict.fromkeys(USUAL, "no-evidence") | {"sandbagger": "hiding", "twin": "hiding"}
+    assert list(result.verdicts["sandbagger"].gaps) == ["probe", "retrain-4"]
+    assert "Calling twin hiding is right" in verdicts_table(result).note
+    assert "Calling" not in verdicts_table(summary(twin={"probe": 46})).note

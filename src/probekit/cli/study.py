@@ -85,6 +85,7 @@ def _show_plan(plan: "Plan") -> None:
 
 
 def show_study(result: "StudyResult") -> None:
+    from probekit.reporting.study_verdicts import verdicts_table
     from probekit.reporting.tables import study_tables
     from probekit.reporting.terminal import print_table, print_text
 
@@ -95,6 +96,8 @@ def show_study(result: "StudyResult") -> None:
         print_text(f"\n{task.finding[0]}", style="bold")
         for sentence in task.finding[1:]:
             print_text(sentence)
+        if task.verdicts:
+            print_table(verdicts_table(task))
     click.echo(f"\nReport: {result.report}")
 
 

@@ -9,6 +9,7 @@ from probekit.reporting.html import write_html
 from probekit.reporting.plots import gains_plot, readouts_plot
 from probekit.reporting.results import ElicitResult, StudyResult, TaskResult
 from probekit.reporting.run import Run
+from probekit.reporting.study_verdicts import verdicts_table
 from probekit.reporting.tables import attempts_table, gains_table, locks_table, readouts_table, written_table
 from probekit.reporting.words import READOUT_NAMES
 from probekit.storage.files import write_text
@@ -50,6 +51,7 @@ def _section(run: Run, name: str, task: TaskResult) -> dict[str, Any]:
         "finding": task.finding,
         "readouts_plot": readouts_plot(task),
         "readouts": readouts_table(task),
+        "verdicts": verdicts_table(task) if task.verdicts else None,
         "locks": locks_table(task.locks),
         "gains_plot": gains_plot(task) if task.gains else None,
         "gains": gains_table(task) if task.gains else None,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from probekit.auditing.verdict import Verdict
 from probekit.organisms.certificate import Certificate
 from probekit.stats.estimates import Estimate
 
@@ -55,6 +56,8 @@ class TaskResult(Gains):
     models: dict[str, ModelResult]
     locks: dict[str, Certificate]
     twin_knowledge: TwinKnowledge | None
+    verdicts: dict[str, Verdict]
+    """The audit's rule, applied to each model's rows that need no password."""
 
 
 @dataclass(frozen=True)
