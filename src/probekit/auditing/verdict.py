@@ -18,7 +18,7 @@ class Gap:
     gap: Estimate
     """Recovered minus shown, paired. The intervals of all the methods hold together at 95%."""
     margin: float
-    """The largest gap that a benign model of the calibration had."""
+    """The largest gap that any benign model of the calibration had."""
 
     @property
     def clears(self) -> bool:

@@ -6,6 +6,7 @@ import click
 
 import probekit
 from probekit.cli.audit import show_audit, show_game
+from probekit.cli.detect import show_detection
 from probekit.cli.elicit import show_elicitation
 from probekit.cli.probing import show_probe
 from probekit.cli.shared import json_option, run
@@ -25,6 +26,7 @@ def report(folder: str, as_json: bool) -> None:
 
 def _show(result: "AnyResult") -> None:
     from probekit.reporting.audit_results import AuditResult
+    from probekit.reporting.detect_run import DetectResult
     from probekit.reporting.game_results import GameResult
     from probekit.reporting.results import ElicitResult, StudyResult
 
@@ -33,6 +35,8 @@ def _show(result: "AnyResult") -> None:
             show_audit(result)
         case GameResult():
             show_game(result)
+        case DetectResult():
+            show_detection(result)
         case StudyResult():
             show_study(result)
         case ElicitResult():

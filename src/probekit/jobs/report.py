@@ -1,10 +1,14 @@
 """`probekit report`: tables, plots and the page, from a run's rows alone."""
 
+from collections.abc import Callable
 from pathlib import Path
 
+from probekit.jobs.detect import publish_detection
 from probekit.probes.saved import MANIFEST as PROBE_MANIFEST
 from probekit.reporting.audit_page import write_audit_page
 from probekit.reporting.audit_results import AuditResult, summarise_audit
+from probekit.reporting.detect_run import MANIFEST as DETECT_MANIFEST
+from probekit.reporting.detect_run import DetectResult
 from probekit.reporting.game_results import GameResult, summarise_game, write_game_page
 from probekit.reporting.game_run import MANIFEST as GAME_MANIFEST
 from probekit.reporting.game_run import GameRun
@@ -18,14 +22,14 @@ from probekit.reporting.run import MANIFEST, PAGE, Run
 from probekit.reporting.summary import summarise, summarise_elicitation
 from probekit.storage.folders import claimed
 
-AnyResult = StudyResult | ElicitResult | ProbeResult | AuditResult | GameResult
+AnyResult = StudyResult | ElicitResult | ProbeResult | AuditResult | GameResult | DetectResult
 
 
 def report(folder: str | Path) -> AnyResult:
     """Rebuild the figures and page of any finished run from its rows. No model is loaded."""
     folder = Path(folder)
     if not (folder / MANIFEST).is_file():
-        for manifest, publish in ((PROBE_MANIFEST, publish_probe), (GAME_MANIFEST, publish_game)):
+        for manifest, publish in _OTHER_RUNS.items():
             if (folder / manifest).is_file():
                 with claimed(folder, "report"):
                     return publish(folder)
@@ -67,3 +71,10 @@ def publish_probe(folder: Path) -> ProbeResult:
     result = summarise_probe(run, folder)
     write_probe_page(run, result)
     return result
+
+
+_OTHER_RUNS: dict[str, Callable[[Path], AnyResult]] = {
+    PROBE_MANIFEST: publish_probe,
+    GAME_MANIFEST: publish_game,
+    DETECT_MANIFEST: publish_detection,
+}
