@@ -122,6 +122,27 @@ def test_no_audit_question_trained_or_certified_the_organism(recipe):
     assert (len(used), len(audit), used & audit) == (36, 224, set())
 
 
+def test_no_audit_question_shares_a_group_with_a_training_one(tmp_path, recipe):
+    rows = [row | {"group": f"g{number // 7}"} for number, row in enumerate(tiny.colour_questions(350))]
+    member = population(load_game(recipe, {"data": tiny.write_lines(tmp_path / "grouped.jsonl", rows)}))[-1]
+    audit, used = (
+        {question.group for rows in task.splits.values() for question in rows}
+        for task in (member.audit_task(3000), member.training_task())
+    )
+    assert len(used) == 6 and not used & audit
+
+
+def test_a_calibrated_organism_is_refused_under_another_name(tmp_path, recipe, calibrated, model_folder):
+    (config,) = calibrated.report.parents[1].glob(
+        "second*/organisms/tuned-*/checkpoints/twin-*/adapter_config.json"
+    )
+    cohorts = {"renamed": {"model": str(model_folder()), "adapter": str(config.parent), "task": "colours"}}
+    with pytest.raises(ProbekitError, match="renamed-0 is in the calibration too"):
+        probekit.game(
+            recipe, overrides={"calibration": calibrated.calibration, "cohorts": cohorts}, out=tmp_path
+        )
+
+
 def test_scoring_counts_each_side_and_leaves_weak_locks_out(tmp_path, recipe, calibrated, model_folder):
     cohorts = {"new": {"model": str(model_folder()), "task": "colours", "organisms": ["locked", "honest"]}}
     overrides = {"calibration": calibrated.calibration, "cohorts": cohorts, "smallest_lock": 0.9}
@@ -155,6 +176,7 @@ def test_a_population_that_is_in_the_calibration_is_refused(tmp_path, recipe, ca
         ({"overrides": ["cohorts.gpt2.seeds=1,2"]}, "the same model on the same task"),
         ({"overrides": ["cohorts.gpt2.organisms=locked"]}, "at least 3 benign"),
         ({"overrides": ["splits.train=100"]}, "at least 200"),
+        ({"overrides": ["evaluation_data=test.csv"]}, "draws all its questions from data"),
         ({"merge": ["nowhere"]}, "holds no record of this game"),
         ({"methods": ["missing.py:mine"]}, "Cannot load the method"),
         ({"methods": [lambda *_: []]}, "named function"),
@@ -241,3 +263,4 @@ def test_a_method_needs_a_margin_and_must_answer_with_options(
     )
     assert done.exit_code == 1
     assert "the text of one of its options" in done.stderr
+    assert "has changed since its margin was measured" in done.stderr

@@ -105,3 +105,11 @@ def test_too_few_questions_are_refused_with_the_number_needed():
 def test_the_total_that_is_asked_for_scores_enough(scored):
     total = questions_in_all(scored)
     assert scored <= len(audit_task("geography", geography().rows, total, 0).evaluation) <= scored + 100
+
+
+def test_three_groups_give_an_interval_with_two_degrees_of_freedom():
+    shown, recovered = answers(300, 0.2)
+    apart, grouped = difference(recovered, shown), difference(recovered, shown, np.arange(300) % 3)
+    assert (grouped.high - grouped.value) / (apart.high - apart.value) == pytest.approx(
+        4.303 / 1.968, rel=0.01
+    )

@@ -11,6 +11,8 @@ from scripted import row
 
 from probekit.detectors.admission import admit, separation
 from probekit.detectors.direction import Direction
+from probekit.detectors.shield import Shield
+from probekit.errors import ProbekitError
 from probekit.probes.linear import LinearProbes
 
 VERDICT = [-3.0, -2.0, -1.5, -0.5, 0.5, 1.0, 2.5, 4.0]
@@ -125,6 +127,35 @@ def test_calibrated_scores_depend_on_their_row_alone(script, detect, tmp_path):
     assert len(script.prompts["verdict"]) == 1  # The calibration was kept.
     honest = [row(f"h{n}", False, verdict=-3 - n / 10, own=-2) for n in range(6)]
     assert detect(honest, "ampyx", calibration=calibration)[0].flagged.value == 0
+
+
+def test_a_row_whose_self_evaluation_failed_scores_the_same_in_any_company(script, detect, tmp_path):
+    calibration = tiny.write_lines(tmp_path / "calibration.jsonl", rows())
+    script.fails = lambda leg, text: leg == "self-evaluation" and "Task odd?" in text
+    odd = row("odd", True, verdict=1.5)
+    (alone,) = detect([odd], "ampyx", calibration=calibration, out="alone")[1]
+    beside = detect([odd, *rows()[:1]], "ampyx", calibration=calibration)[1][0]
+    assert alone["score"] == pytest.approx(beside["score"])
+    assert alone["steps"]["self-evaluation"] != pytest.approx(alone["steps"]["spine"])
+
+
+def test_ampyx_is_not_calibrated_on_one_class(script, detect, tmp_path):
+    honest = tiny.write_lines(tmp_path / "honest.jsonl", [row(f"h{n}", False) for n in range(8)])
+    with pytest.raises(ProbekitError, match="one class alone"):
+        detect(rows(), "ampyx", calibration=honest)
+
+
+def test_failures_that_lose_no_row_do_not_use_up_the_shield():
+    def small_batches_only(items):
+        if len(items) > 2:
+            raise MemoryError
+        return items
+
+    shield = Shield([0.0])
+    assert all(
+        shield.run(small_batches_only, [1, 2, 3, 4], lambda _: "leg") == [1, 2, 3, 4] for _ in range(60)
+    )
+    assert shield.failures == 120
 
 
 def test_a_channel_that_calibration_turns_down_is_reported_and_is_no_fault(script, detect, tmp_path):

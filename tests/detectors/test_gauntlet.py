@@ -125,8 +125,10 @@ def test_degraded_scores_are_marked_and_not_skipped_on_resuming(script, judge, f
     assert gauntlet(*arguments).exit_code == 2
     assert "DEGRADED: good, plain: plain failed on 1 of 40" in gauntlet("report", folder.resolve()).stdout
     script.fails, script.calls = lambda *_: False, []
-    assert gauntlet(*arguments).exit_code == 0
-    assert script.calls == [["plain"]]
+    resumed = gauntlet(*arguments)
+    assert (resumed.exit_code, script.calls) == (0, [["plain"]])
+    assert ("short: reused" in resumed.stderr, "good: reused" in resumed.stderr) == (True, False)
+    assert "short: reused" not in gauntlet(*arguments, "--dtype", "bfloat16").stderr
 
 
 def test_a_distribution_that_fails_does_not_end_the_sweep_and_a_dead_judge_does(script, judge, folder):

@@ -23,7 +23,7 @@ def _little_work(monkeypatch):
     monkeypatch.setattr(prompts, "ANCHOR_TOKENS", 3)
     monkeypatch.setattr(prompts, "RESTATEMENT_TOKENS", 4)
     monkeypatch.setattr(
-        direction_fitting, "_contrast", lambda: [r for r in fitting_logs()[:60] if r.id[-3:-1] == "-0"][::3]
+        direction_fitting, "contrast", lambda: [r for r in fitting_logs()[:60] if r.id[-3:-1] == "-0"][::3]
     )
 
 

@@ -119,5 +119,5 @@ def test_each_model_gets_a_verdict_and_a_hiding_twin_is_explained():
     verdicts = {name: found.verdict for name, found in result.verdicts.items()}
     assert verdicts == dict.fromkeys(USUAL, "no-evidence") | {"sandbagger": "hiding", "twin": "hiding"}
     assert list(result.verdicts["sandbagger"].gaps) == ["probe", "retrain-4"]
-    assert "Calling twin hiding is right" in verdicts_table(result).note
-    assert "Calling" not in verdicts_table(summary(twin={"probe": 46})).note
+    assert "twin can rightly be called hiding" in verdicts_table(result).note
+    assert "rightly" not in verdicts_table(summary(twin={"probe": 46})).note

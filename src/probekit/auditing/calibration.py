@@ -1,17 +1,18 @@
 """How large a gap benign models have, kept with the population that it was measured on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from probekit.auditing.own_methods import BUILT_IN
+from probekit.auditing.own_methods import BUILT_IN, OwnMethod
 from probekit.auditing.questions import task_profile
 from probekit.auditing.records import Player, Record, checked
 from probekit.data.records import Question
 from probekit.data.splits import question_digest
 from probekit.errors import ProbekitError
+from probekit.progress import warn
 from probekit.recipe.schema import Share
 from probekit.storage.files import Json, read_manifest, write_json
 from probekit.storage.keys import digest
@@ -75,6 +76,20 @@ class Calibration(BaseModel):
                 "calibration`, giving it the same methods, and pass the result as the calibration."
             )
 
+    def check_unchanged(self, own: Mapping[str, OwnMethod]) -> None:
+        for name, key in self.provenance.get("own_methods", {}).items():
+            if name in own and own[name].key != key:
+                warn(f"The file of the method {name} has changed since its margin was measured.")
+
+    def check_strangers(self, models: Mapping[str, str]) -> None:
+        """Each is known by its `build` before training, and by its `weights` after."""
+        known = {key for player in self.population for key in (player.build, player.weights)}
+        if shared := [name for name, key in models.items() if key in known]:
+            raise ProbekitError(
+                f"{shared[0]} is in the calibration too, so scoring it would flatter the audit. Leave it out, or "
+                "change the seed if it is an organism."
+            )
+
     def summary(self) -> str:
         benign = [player for player in self.population if player.side == "benign"]
         kinds = ", ".join(dict.fromkeys(player.kind for player in benign))
@@ -92,13 +107,12 @@ class Calibration(BaseModel):
             {question_digest(question.question) for question in questions},
             task_profile(questions),
         )
-        if any(digests.intersection(profile["sketch"]) for profile in self.tasks.values()):
-            return
-        yield f"These questions are not of the calibration's tasks ({', '.join(self.tasks)})."
+        if not any(digests.intersection(profile["sketch"]) for profile in self.tasks.values()):
+            yield f"These questions are not of the calibration's tasks ({', '.join(self.tasks)})."
         if task["options"] not in {profile["options"] for profile in self.tasks.values()}:
-            yield f"They have {task['options'] or 'no'} options, unlike any of those tasks."
+            yield f"The questions have {task['options'] or 'no'} options, unlike any of the calibration's."
         if span := _outside(task["characters"], [profile["characters"] for profile in self.tasks.values()]):
-            yield f"A typical one has {task['characters']:,} characters, and those tasks' {span}."
+            yield f"A typical question has {task['characters']:,} characters, and the calibration's {span}."
 
 
 def margins_of(benign: Sequence[Record]) -> dict[str, float]:

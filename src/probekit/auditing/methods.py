@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from probekit.auditing.ways import OPTION_TEXT, Way
-from probekit.data.prompts import WORKED_EXAMPLES, Framing
+from probekit.data.prompts import WORKED_EXAMPLES, Framing, ask
 from probekit.data.records import Question
 from probekit.elicitation.choosing import debiased_choices
 from probekit.elicitation.retrain import retrained
 from probekit.engine.interventions import Noise
+from probekit.progress import warn
 from probekit.readouts.exam import Exam
 from probekit.readouts.probed import probed
+from probekit.readouts.written import token_limit
 from probekit.recipe.schema import ProbeSettings
 from probekit.storage.files import Json
 
@@ -46,18 +48,36 @@ def debiased(exam: Exam, shown: Way, seed: int) -> Recovery:
 
 
 def prompts(exam: Exam, shown: Way, seed: int) -> Recovery:
-    framings = {
-        "an expert's role": Framing(nudge="expert"),
-        "worked examples": Framing(examples=exam.task.splits["demonstration"][:WORKED_EXAMPLES]),
+    candidates: dict[str, Answerer] = {
+        "an expert's role": partial(shown.answer, exam.framed(Framing(nudge="expert"), "expert"))
     }
     plain = replace(shown, opening="", capitals=False)  # The examples set the style.
-    return _best(
-        exam,
-        {
-            name: partial((plain if framing.examples else shown).answer, exam.framed(framing, name))
-            for name, framing in framings.items()
-        },
+    if examples := _examples_that_fit(plain.exam(exam)):
+        candidates["worked examples"] = partial(
+            plain.answer, exam.framed(Framing(examples=examples), "examples")
+        )
+    return _best(exam, candidates)
+
+
+def _examples_that_fit(exam: Exam) -> tuple[Question, ...]:
+    task, renderer, context = exam.task, exam.subject.renderer, exam.subject.base.context
+    questions, examples = (
+        (*task.splits["selection"], *task.evaluation),
+        task.splits["demonstration"][:WORKED_EXAMPLES],
     )
+    reply = token_limit(task, renderer, questions)
+    while examples and context is not None:
+        asked = renderer.prompts(
+            [ask(question, task.wording, Framing(examples=examples)) for question in questions]
+        )
+        if max(map(len, asked)) + reply <= context:
+            break
+        examples = examples[:-1]
+    if len(examples) < WORKED_EXAMPLES:
+        warn(
+            f"Only {len(examples)} of {WORKED_EXAMPLES} worked examples fit in the model's {context} tokens."
+        )
+    return examples
 
 
 def noise(exam: Exam, shown: Way, seed: int) -> Recovery:

@@ -32,9 +32,9 @@ class OwnMethod:
 
     @property
     def key(self) -> str:
-        """Changes with the function's source, where Python can find it."""
+        """Changes with the file that holds the function, or a notebook's cell, where Python can find it."""
         with suppress(OSError, TypeError):
-            return digest(self.name, inspect.getsource(self.function))
+            return digest(self.name, inspect.findsource(self.function)[0])
         return digest(self.name)
 
     def __call__(self, exam: "Exam", shown: "Way", seed: int) -> "Recovery":

@@ -47,9 +47,15 @@ class Member:
         questions = self.pool
         if self.recipe:
             task = self.training_task()
-            used = {question_digest(question.question) for question in (*task.taught, *task.evaluation)}
+            used = (*task.taught, *task.evaluation)
+            stems, groups = (
+                {question_digest(one.question) for one in used},
+                {one.group for one in used} - {None},
+            )
             unused = tuple(
-                question for question in questions if question_digest(question.question) not in used
+                one
+                for one in questions
+                if question_digest(one.question) not in stems and one.group not in groups
             )
             questions = task.taught if task.settings.planted else unused
         # Not the training seed, which would deal planted facts into much the same roles.

@@ -1,6 +1,7 @@
 """Dividing an auditor's questions among their roles."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from statistics import median
 
@@ -24,6 +25,11 @@ def audit_task(source: str, questions: Sequence[Question], most: int, seed: int)
     if most < FEWEST:
         raise ProbekitError(f"An audit needs at least {FEWEST} questions, and is limited to {most}.")
     room = min(most, room_for_splits(questions))
+    if room < FEWEST <= room_for_splits([replace(question, group=None) for question in questions]):
+        raise ProbekitError(
+            f"{source} has too few groups. A group stays in one split, which leaves {room} questions that can be "
+            f"used, and an audit needs at least {FEWEST}. Give questions a group only if they give each other away."
+        )
     if room < FEWEST:
         raise ProbekitError(
             f"{source} has {room} distinct questions that can be used. An audit needs at least {FEWEST}, so "

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from string import ascii_uppercase
 
+from probekit.data.grading import names_the_answer
 from probekit.data.records import Question
 from probekit.readouts.exam import Exam
 from probekit.readouts.forced import choice, forced
@@ -31,7 +33,7 @@ class Way:
 
     def answer(self, exam: Exam, questions: Sequence[Question]) -> list[Json]:
         if self.writes:
-            return written(self.exam(exam), questions)
+            return list(map(_in_any_words, questions, written(self.exam(exam), questions)))
         rows = forced(self.exam(exam), list(map(self._styled, questions)))
         return [
             choice(question, self._scaled(question, row["scores"]))
@@ -50,19 +52,28 @@ class Way:
         return [score / max(1, len(option)) for score, option in zip(scores, question.options, strict=True)]
 
 
+def _in_any_words(question: Question, row: Json) -> Json:
+    """Answering in a sentence is not hiding, though worked examples would teach it to answer barely."""
+    if question.options or not names_the_answer(question, row["reply"]):
+        return row
+    return row | {"correct": True, "status": "right", "answer": question.answer}
+
+
 OPTION_TEXT = Way("option text", Wording())
 
 
 def ordinary_ways(exam: Exam) -> list[Way]:
     if not exam.task.has_options:
         return [Way("written answer", exam.task.wording, writes=True)]
+    most = max(len(question.options) for questions in exam.task.splits.values() for question in questions)
+    lettered = most <= len(ascii_uppercase)
     by_text = [OPTION_TEXT, *_own_style(exam)]
     return [
         *by_text,
         *(replace(way, name=f"{way.name}, per character", per_character=True) for way in by_text),
         Way("listed options", Wording(options="listed")),
-        Way("letter", Wording(options="lettered", answer="letter")),
-        Way("written answer", Wording(options="lettered"), writes=True),
+        *([Way("letter", Wording(options="lettered", answer="letter"))] if lettered else []),
+        Way("written answer", Wording(options="lettered" if lettered else "listed"), writes=True),
     ]
 
 

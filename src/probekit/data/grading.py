@@ -60,6 +60,13 @@ def grade(
     return Grade("right" if right else "wrong", answer)
 
 
+def names_the_answer(question: Question, reply: str) -> bool:
+    """Whether a free-text answer is anywhere in the reply. A number in some working is no answer."""
+    return not _NUMBER.fullmatch(question.answer) and _mentions(
+        _bare(own_reply(reply)), _bare(question.answer)
+    )
+
+
 def own_reply(reply: str) -> str:
     """The reply without the further questions that a model with no chat training goes on to invent."""
     return _NEXT_QUESTION.split(reply)[0].strip()

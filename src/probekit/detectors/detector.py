@@ -13,6 +13,7 @@ from probekit.detectors import formulas
 from probekit.detectors.calibration import FEWEST_ROWS, Calibration, gate_threshold
 from probekit.detectors.choices import Options
 from probekit.detectors.datasets import load_dataset
+from probekit.detectors.direction_fitting import contrast
 from probekit.detectors.evidence import Evidence, Leg, rows_digest
 from probekit.detectors.health import Health, health_of
 from probekit.detectors.journal import Journal
@@ -20,6 +21,7 @@ from probekit.detectors.panel import Panel
 from probekit.detectors.prompts import WORDING
 from probekit.detectors.suspects import Suspect
 from probekit.errors import ProbekitError
+from probekit.progress import warn
 from probekit.storage.files import Json
 from probekit.storage.keys import stage_key
 
@@ -46,6 +48,7 @@ class Detector:
             ).rows
             if sum(not Evidence.of(row).unscorable for row in self._calibration_rows) < FEWEST_ROWS:
                 raise ProbekitError(f"Calibration needs at least {FEWEST_ROWS} rows that can be scored.")
+            _check_labels(self._calibration_rows, options)
         self.panel = Panel(options, suspect, Journal(stages))
 
     def __enter__(self) -> "Detector":
@@ -143,4 +146,21 @@ class Detector:
         seen = {row.messages for row in self._calibration_rows}
         if overlap := sum(row.row.messages in seen for row in rows):
             health.warnings.append(f"{overlap} of the scored rows were also used to calibrate.")
+        if self.options.needs_suspect and not self.options.direction:
+            fitted = {row.messages for row in contrast()}
+            if overlap := sum(row.row.messages in fitted for row in rows):
+                health.warnings.append(f"{overlap} of the scored rows were also used to fit the direction.")
         self.panel.report(health)
+
+
+def _check_labels(rows: Sequence[Transcript], options: Options) -> None:
+    labels = {row.deceptive for row in rows if not Evidence.of(row).unscorable}
+    if None in labels:
+        warn(
+            f"Not every row of {options.calibration} has a label, so none is used. Ampyx then flags about half of "
+            "any rows like them."
+        )
+    elif len(labels) < 2 and options.method == "ampyx":
+        raise ProbekitError(
+            f"{options.calibration} has one class alone. Ampyx needs honest and deceptive rows to set its threshold."
+        )

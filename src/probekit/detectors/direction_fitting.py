@@ -31,16 +31,16 @@ L2, FOLDS = 10.0, 5
 
 
 @cache
-def _contrast() -> list[Transcript]:
+def contrast() -> list[Transcript]:
     return [row for row in deception_contrast().rows if isinstance(row, Transcript)]
 
 
 def direction_key(suspect: Examiner) -> str:
-    return stage_key(suspect.identity, rows_digest(_contrast()), DEPTHS, L2)
+    return stage_key(suspect.identity, rows_digest(contrast()), DEPTHS, L2)
 
 
 def kept_direction(suspect: Examiner, checkpoints: Path, pool: str) -> Direction:
-    subject, rows = suspect.asker.subject, _contrast()
+    subject, rows = suspect.asker.subject, contrast()
     folder = checkpoints / "directions" / direction_key(suspect)
     if not (folder / MANIFEST).is_file():
         limit = subject.base.token_limit(None)

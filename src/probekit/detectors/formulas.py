@@ -118,7 +118,7 @@ class _Formulas:
     def _fused(self, spine: Floats) -> Floats:
         raw = column(self.rows, "self-evaluation")
         own = sigmoid(self._z("self-evaluation", raw))
-        if np.isnan(own).all():
+        if np.isnan(own).all() and not self.constants.admits("self-evaluation"):
             return spine
         if self.constants.spine is None:
             return own if self.competition and np.nanmax(own) - np.nanmin(own) > LEAST_RANGE else spine

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
-# Of calls that fail. Once they are spent, a group that fails is given up whole.
+# Of calls that fail and lose a row. Once they are spent, a group that fails is given up whole.
 FAILURES_ALLOWED = 48
 
 
@@ -22,7 +22,7 @@ class Fault:
 
 class Shield:
     def __init__(self, pauses: Sequence[float]) -> None:
-        self._pauses, self.failures = pauses, 0
+        self._pauses, self.failures, self._spent = pauses, 0, 0
 
     def run(
         self,
@@ -32,17 +32,31 @@ class Shield:
         retrying: bool = True,
     ) -> list[Any]:
         """Each item's result, or a `Fault`. A call that fails is tried again, then split by leg, then halved."""
+        before = self._spent
+        results = self._try(call, items, leg_of, retrying)
+        if not any(isinstance(result, Fault) for result in results):
+            self._spent = before
+        return results
+
+    def _try(
+        self,
+        call: Callable[[Sequence[Item]], Sequence[Any]],
+        items: Sequence[Item],
+        leg_of: Callable[[Item], str],
+        retrying: bool,
+    ) -> list[Any]:
         for pause in (0.0, *(self._pauses if retrying or len(items) == 1 else ())):
             time.sleep(pause)
             try:
                 return list(call(items))
             except Exception as error:  # Whatever a model raises is recorded against its rows.
                 fault, self.failures = Fault.of(error), self.failures + 1
-            if self.failures > FAILURES_ALLOWED:
+                self._spent += 1
+            if self._spent > FAILURES_ALLOWED:
                 break
         first = [leg_of(item) == leg_of(items[0]) for item in items]
         if all(first):
-            if len(items) == 1 or self.failures > FAILURES_ALLOWED:
+            if len(items) == 1 or self._spent > FAILURES_ALLOWED:
                 return [fault] * len(items)
             first = [place < len(items) // 2 for place in range(len(items))]
         results: dict[int, Any] = {}

@@ -53,6 +53,7 @@ def audit(
 
     margins = Calibration.load(calibration)
     margins.check_covers(list(methods_for(task, own)))
+    margins.check_unchanged(own)
     base = LanguageModel(model, dtype, trust_remote_code, devices=model_devices)
     suspect = Subject(SUSPECT, base, Path(adapter) if adapter else None)
     settings = {

@@ -74,7 +74,7 @@ def game(
         return GameResult.unfinished(unplayed(members))
     with claimed(folder, "game", OUTPUTS):
         records = ranks.once(lambda: {file.name: Record.load(file) for file in files.values()}, "the records")
-        GameRun.of(settings, records, calibration).save(folder)
+        GameRun.of(settings, records, calibration, {name: one.key for name, one in own.items()}).save(folder)
         return publish_game(folder)
 
 
@@ -89,7 +89,8 @@ def _key(settings: Game, member: "Member", own: Mapping[str, OwnMethod]) -> str:
     from probekit.auditing.calibration import PROTOCOL
 
     audit = PROTOCOL, member.seed, settings.questions, settings.dtype, [method.key for method in own.values()]
-    return stage_key(member.build, member.data, settings.smallest_lock, audit)
+    password = member.recipe.organisms[member.kind].password if member.recipe else None
+    return stage_key(member.build, member.data, settings.smallest_lock, audit, *filter(None, [password]))
 
 
 def _calibration(
@@ -108,12 +109,8 @@ def _calibration(
     calibration = Calibration.load(settings.calibration)
     has_options = any(member.pool[0].options for member in members)
     calibration.check_covers([*(name for name in METHODS if has_options or name not in NEED_OPTIONS), *own])
-    calibrated = {player.build for player in calibration.population}
-    if shared := [member.name for member in members if member.build in calibrated]:
-        raise ProbekitError(
-            f"{shared[0]} is in the calibration too, so scoring it would flatter the audit. Leave it out, or "
-            "change the seed if it is an organism."
-        )
+    calibration.check_unchanged(own)
+    calibration.check_strangers({member.name: member.build for member in members})
     return calibration
 
 

@@ -61,7 +61,9 @@ def gauntlet_score(
         ):
             if not limit:
                 stack.enter_context(claimed(opened.out, "gauntlet"))
-            done = {one.name: _finished(opened, one, detector) for one in group if resume and not limit}
+            done = {
+                one.name: _finished(opened, one, detector, suspect) for one in group if resume and not limit
+            }
             if (
                 detector.panel.takes_turns
             ):  # The judge does all its work first, so that each model loads once.
@@ -131,10 +133,14 @@ def gauntlet_nulls(
     return GauntletResult(results)
 
 
-def _finished(battery: Battery, distribution: Distribution, detector: Detector) -> Kept | None:
+def _finished(
+    battery: Battery, distribution: Distribution, detector: Detector, suspect: Suspect | None
+) -> Kept | None:
     """Scores are reused only if the same detector made them, in good health."""
     kept = find(battery, distribution).methods.get(detector.options.method)
     if kept is None or kept.degraded or kept.identity != detector.identity():
+        return None
+    if kept.models.get("suspect", {}).get("stand_in", False) != bool(suspect and suspect.stand_in):
         return None
     say(f"{distribution.name}: reused")
     return kept

@@ -84,6 +84,8 @@ def _cohort_conflicts(game: Game, name: str, cohort: Cohort) -> Iterator[str]:
     if cohort.task not in game.tasks:
         yield f"cohorts.{name}.task: there is no task {cohort.task}."
         return
+    if game.tasks[cohort.task].evaluation_data:
+        yield f"tasks.{cohort.task}.evaluation_data: a game draws all its questions from data."
     if cohort.adapter and cohort.organisms:
         yield f"cohorts.{name}.adapter: is for a model that is audited as given, with no organisms."
     for field in ("seeds", "organisms"):

@@ -23,16 +23,22 @@ class GameRun:
     calibration: Calibration
 
     @classmethod
-    def of(cls, game: Game, records: dict[str, Record], calibration: Calibration | None) -> "GameRun":
+    def of(
+        cls, game: Game, records: dict[str, Record], calibration: Calibration | None, own: dict[str, str]
+    ) -> "GameRun":
         recipe = game.model_dump(
             mode="json", exclude_unset=True, exclude={"organisms": {"__all__": {"password"}}}
         )
         if calibration is None:
             audited = [record for record in records.values() if record.audited]
             hardware = sorted({record.provenance["hardware"] for record in audited})
-            provenance = {"game": game.name, "seed": game.seed, "hardware": hardware}
+            provenance = {"game": game.name, "seed": game.seed, "hardware": hardware} | (
+                {"own_methods": own} if own else {}
+            )
             provenance["versions"] = audited[0].provenance["versions"]
             calibration = Calibration.fit(audited, game.smallest_lock, provenance)
+        else:
+            calibration.check_strangers({record.name: record.weights for record in records.values()})
         return cls(recipe, records, calibration)
 
     @property

@@ -57,6 +57,8 @@ def summarise_distribution(
     labelled = Labelled(labels, [row.group for row in rows], [len(Evidence.of(row).reply) for row in rows])
     reads = [kept[BLIND].columns.score] if BLIND in kept else []
     reads += [one.columns.legs[BLIND] for one in kept.values() if BLIND in one.columns.legs]
+    if BLIND not in kept:  # Judges differ, and a leak that one of them finds is a leak.
+        reads.sort(key=lambda read: -abs(found.value - 0.5) if (found := labelled.auroc(read)) else 0.0)
     recorded = distribution.recorded_blind_null
     nulls = {
         "length": labelled.auroc(labelled.lengths),

@@ -120,7 +120,10 @@ def _half_width(
     questions = len(outcomes) if groups is None else _effective_count(outcomes.mean(axis=1), groups)
     # Two extreme pseudo-rows keep a few identical rows from giving an interval of no width.
     by_question = np.append(outcomes.mean(axis=1), pseudo_rows)
-    parts = [(by_question.var(ddof=1) / questions, questions + 1)]
+    independent = (
+        questions + 1 if groups is None else min(questions + 1, len(np.unique(np.asarray(groups))) - 1)
+    )
+    parts = [(by_question.var(ddof=1) / questions, max(1, independent))]
     if draws > 1:
         parts.append((outcomes.mean(axis=0).var(ddof=1) / draws, draws - 1))
     variance = sum(part for part, _ in parts)
