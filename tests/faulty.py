@@ -4,6 +4,7 @@ import io
 import os
 import re
 import resource
+import signal as signals
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -29,6 +30,7 @@ def run(arguments, logs, signal=None, spared=(), only="", largest_file=None):
     assert import_module("huggingface_hub.constants").ENDPOINT.startswith("http://127.0.0.1:")
     for descriptor, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(logs / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
+    signals.signal(signals.SIGINT, signals.default_int_handler)  # A background job starts with it ignored.
     replace = Path.replace
 
     def signal_then_replace(scratch, path):

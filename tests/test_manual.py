@@ -36,8 +36,13 @@ SMALLER = {
     "elicit": ["--questions", "10"],
     "audit": ["--questions", "200"],
     "detect": ["--limit", "8"],
+    "gauntlet score": ["--limit", "4", "--dists", "denials"],
     "probe": ["--shuffles", "20"],
 }
+
+
+def smaller(words):
+    return SMALLER.get(words[0], []) + SMALLER.get(" ".join(words[:2]), [])
 
 
 def blocks(page):
@@ -107,9 +112,7 @@ def test_a_pages_examples_run(name, small_world):
             for words, can_run in commands(text):
                 check_usage(words)
                 if can_run:
-                    result = CliRunner().invoke(
-                        main, [*words, *SMALLER.get(words[0], [])], catch_exceptions=False
-                    )
+                    result = CliRunner().invoke(main, [*words, *smaller(words)], catch_exceptions=False)
                     assert result.exit_code == 0, f"{shlex.join(words)}\n{result.stderr}"
         elif language == "python":
             exec(compile(text, name, "exec"), names)

@@ -203,7 +203,7 @@ def test_a_study_starts_vllm_once_for_each_model_and_never_beside_training(
             events.append("close")
 
     network = model_module.Network
-    monkeypatch.setattr(model_module, "Network", lambda module: events.append("load") or network(module))
+    monkeypatch.setattr(model_module, "Network", lambda *given: events.append("load") or network(*given))
     monkeypatch.setattr(model_module, "choose_backend", lambda _: "vllm")
     monkeypatch.setattr("probekit.engine.vllm_engine.VllmEngine", Engine)
     overrides = {
