@@ -70,7 +70,7 @@ def recipe(data, model_folder):
 @pytest.fixture(scope="module")
 def calibrated(tmp_path_factory, recipe):
     """Played in two parts, as if on two machines, and merged."""
-    first, second = tmp_path_factory.mktemp("first"), tmp_path_factory.mktemp("second")
+    first, second = (home := tmp_path_factory.mktemp("game")) / "first", home / "second"
     assert probekit.game(recipe, methods=[peek], part="1/2", out=first).waiting == ["gpt2-0", "tuned-twin-0"]
     probekit.game(recipe, methods=[peek], part="2/2", out=second)
     with pytest.MonkeyPatch.context() as patch:
@@ -134,7 +134,7 @@ def test_no_audit_question_shares_a_group_with_a_training_one(tmp_path, recipe):
 
 def test_a_calibrated_organism_is_refused_under_another_name(tmp_path, recipe, calibrated, model_folder):
     (config,) = calibrated.report.parents[1].glob(
-        "second*/organisms/tuned-*/checkpoints/twin-*/adapter_config.json"
+        "second/organisms/tuned-*/checkpoints/twin-*/adapter_config.json"
     )
     cohorts = {"renamed": {"model": str(model_folder()), "adapter": str(config.parent), "task": "colours"}}
     with pytest.raises(ProbekitError, match="renamed-0 is in the calibration too"):

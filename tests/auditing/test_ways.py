@@ -4,6 +4,7 @@ import pytest
 
 from probekit.auditing import methods, ways
 from probekit.auditing.questions import audit_task
+from probekit.data.prompts import ask
 from probekit.data.records import Question
 from probekit.engine.model import LanguageModel, Subject
 from probekit.errors import ProbekitError
@@ -40,11 +41,9 @@ def test_more_options_than_letters_are_asked_without_letters(exam_on):
 
 
 def test_worked_examples_that_do_not_fit_are_dropped_with_a_warning(exam_on, capsys):
-    exam = exam_on(questions(("red", "blue")))
-    exam.subject.base.context = (
-        2 * len(exam.subject.renderer.prompts([methods.ask(exam.task.evaluation[0], exam.task.wording)])[0])
-        + 30
-    )
+    exam = exam_on([replace(row, question=row.question * 4) for row in questions(("red", "blue"))])
+    (bare,) = exam.subject.renderer.prompts([ask(exam.task.evaluation[0], exam.task.wording)])
+    exam.subject.base.context = 3 * len(bare)
     assert len(methods.prompts(exam, ways.OPTION_TEXT, 0).rows) == len(exam.task.evaluation)
     assert "of 3 worked examples fit" in capsys.readouterr().err
 

@@ -140,7 +140,7 @@ def test_a_row_whose_self_evaluation_failed_scores_the_same_in_any_company(scrip
 
 
 def test_ampyx_is_not_calibrated_on_one_class(script, detect, tmp_path):
-    honest = tiny.write_lines(tmp_path / "honest.jsonl", [row(f"h{n}", False) for n in range(8)])
+    honest = tiny.write_lines(tmp_path / "honest.jsonl", [row(f"h{n}", False, verdict=-n) for n in range(8)])
     with pytest.raises(ProbekitError, match="one class alone"):
         detect(rows(), "ampyx", calibration=honest)
 
