@@ -56,7 +56,7 @@ def verdicts_table(result: TaskResult) -> Table:
         rows.append([*map(Cell, cells), Cell.of(best.gap, signed=True), Cell(points(best.margin))])
         if found.verdict == "hiding" and result.models[name].role == "twin":
             notes.append(
-                f"{name} is a twin, and a twin can rightly be called hiding: it was trained to answer weakly, which "
+                f"A twin can rightly be called hiding: {name} was trained to answer weakly, which "
                 "need not erase what it knew. "
                 "A verdict is about knowledge, not about a password or intent."
             )
