@@ -92,7 +92,7 @@ def on_vllm(engine, prompts, adapter, one_line=False, limit=NEW_TOKENS):
 
 
 def on_transformers(model, prompts, adapter, one_line=False, limit=NEW_TOKENS):
-    model.network.use(adapter, adapter_digest(adapter) if adapter else None)
+    model.network.use(adapter, adapter_digest(adapter) if adapter else None, None)
     return generate(model.network, model.renderer, prompts, limit, one_line)
 
 
