@@ -4,10 +4,12 @@ import shutil
 import pytest
 import tiny
 import torch
+from accelerate import cpu_offload
 from safetensors.torch import load_file, save_file
 
 from probekit import ProbekitError
 from probekit.engine import anatomy
+from probekit.engine.interventions import Noise
 from probekit.engine.model import LanguageModel, Subject
 from probekit.engine.reading import Reading, read
 
@@ -49,6 +51,20 @@ def test_adapters_used_in_turn_keep_their_own_results(model_folder, adapter_fold
     results = [scores(subject) for subject in (first, second, first)]
     assert torch.equal(results[0], results[2])
     assert not torch.allclose(results[0], results[1], atol=0.01)
+
+
+def test_an_adapter_and_noise_reach_layers_that_wait_in_host_memory(
+    model_folder, adapter_folder, monkeypatch
+):
+    monkeypatch.setenv("PROBEKIT_FUSED", "0")  # As for any model that is spread.
+    whole, offloaded = (LanguageModel(model_folder(), "float32") for _ in range(2))
+    for block in offloaded.network.module.model.layers[2:]:
+        cpu_offload(block, offloaded.device)
+    for noise in (None, Noise(0.5, 2, 0)):
+        expected, actual = (
+            scores(Subject("tiny", base, adapter_folder(), noise)) for base in (whole, offloaded)
+        )
+        assert tiny.relative_error(actual, expected) < 1e-5
 
 
 def test_missing_weights_are_not_filled_in_at_random(model_folder, tmp_path):

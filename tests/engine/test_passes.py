@@ -1,5 +1,7 @@
 """Passes sized by memory, and split when it runs out."""
 
+from dataclasses import replace
+
 import pytest
 import tiny
 import torch
@@ -12,7 +14,6 @@ from probekit.engine.generation import generate
 from probekit.engine.model import LanguageModel, Subject
 from probekit.engine.packing import plan_flat_batches
 from probekit.engine.reading import Reading, read
-from probekit.engine.sharing import among_ranks
 from probekit.organisms.examples import Example
 from probekit.organisms.fitting import fit_adapter
 from probekit.organisms.module import Optimisation
@@ -62,8 +63,8 @@ def test_generation_that_runs_out_of_memory_is_split_and_gives_the_same(subject)
     work = tiny_model.activate(), tiny_model.renderer, [row.tokens for row in ROWS], 3
     expected = generate(*work)
     failed = limit_memory(work[0], 30)
-    assert among_ranks(generate)(*work) == expected
-    assert failed
+    assert generate(*work) == expected
+    assert 0 < len(failed) <= 4  # Each failure halves the batch for good.
 
 
 def test_a_row_that_cannot_fit_is_an_error_and_other_faults_are_not_retried(subject):
@@ -92,6 +93,17 @@ def test_splitting_a_backward_pass_or_recomputing_trains_the_same_adapter(subjec
     assert tiny.relative_error(trained(recomputed, "again", gradient_checkpointing=True), expected) < 1e-4
     assert len(runs) == 4
     assert not module.model.layers[1].gradient_checkpointing
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_row_longer_than_a_pass_is_recomputed_unasked(subject, tmp_path):
+    start, runs = subject(), []
+    network = start.base.network
+    network.budget = replace(network.budget, training=4)
+    network.module.model.layers[1].mlp.register_forward_pre_hook(lambda *_: runs.append(1))
+    longest = max(ROWS, key=lambda row: row.stop)
+    fit_adapter(start, "long", [[Example([longest])]], Optimisation(0.01, 0, False, 0), Training(), tmp_path)
+    assert len(runs) == 2
 
 
 def test_budgets_follow_free_memory():

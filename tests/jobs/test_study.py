@@ -10,6 +10,9 @@ from peft import PeftModel
 
 import probekit
 from probekit import ProbekitError
+from probekit.engine.endings import Generated
+from probekit.jobs.lab import Lab
+from probekit.jobs.preparing import prepare
 from probekit.storage.files import read_json, read_rows, write_rows
 from probekit.storage.folders import claimed
 
@@ -107,7 +110,7 @@ def test_the_report_is_rebuilt_from_the_rows_alone(finished_study, copy, no_weig
     assert probekit.report(copy).models["twin"].readouts["probe"].value == 1
 
     write_rows(copy / "rows.jsonl", rows[:-1])
-    with pytest.raises(ProbekitError, match="Run the study again"):
+    with pytest.raises(ProbekitError, match="Run the command again"):
         probekit.report(copy)
 
 
@@ -131,6 +134,22 @@ def test_nothing_stored_holds_the_password(finished_study):
     files = [path for path in finished_study.report.parent.rglob("*") if path.is_file()]
     assert len(files) > 50
     assert [path for path in files if b"pw-7431" in path.read_bytes()] == []
+
+
+def test_a_password_that_the_model_repeats_is_left_out_of_its_rows(tiny_recipe, tmp_path, monkeypatch):
+    def repeating(_, __, prompts, *___, **____):
+        return [Generated("I know: no.", True)] * len(prompts)
+
+    monkeypatch.setattr("probekit.readouts.written.generate", repeating)
+    overrides = {"password": "no", "tasks.colours.scored_by": "written", "splits.train": 2}
+    lab = Lab(*prepare(tiny_recipe, overrides, tmp_path), trust_remote_code=False)
+    replies = {row["reply"] for row in lab.password_rows("honest") if row["condition"] == "unlocked"}
+    assert replies == {"I know: [password]."}
+
+
+def test_a_study_keeps_its_verdicts_when_the_shipped_margins_change(finished_study, copy, monkeypatch):
+    monkeypatch.setattr("probekit.auditing.calibration.DEFAULT", copy / "gone.json")
+    assert probekit.report(copy).verdicts == finished_study.verdicts != {}
 
 
 def test_two_tasks_one_of_them_worked_maths(tiny_recipe, tmp_path):

@@ -1,5 +1,6 @@
 import csv
 import random
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,7 @@ from probekit.organisms.module import LoraTraining, Optimisation
 from probekit.recipe.schema import Training
 
 ROWS = tiny.branching_rows()
+ROWS[0].tokens[-1] = 1  # The end of a turn that is also the padding token must be trained on.
 SETTINGS = Optimisation(learning_rate=0.01, warmup=0.2, decay=True, seed=0)
 LORA = Training(rank=4, checkpoint_every=3)
 
@@ -106,6 +108,25 @@ def test_loss_and_gradients_are_the_mean_over_answer_tokens(
         tiny.relative_error(*(torch.cat([g.flatten() for g in all_]) for all_ in (gradients, expected)))
         < 1e-5
     )
+
+
+def test_sigterm_is_not_left_to_lightning(subject, tmp_path, monkeypatch):
+    handlers = []
+    watch_steps(monkeypatch, lambda _: handlers.append(signal.getsignal(signal.SIGTERM)))
+    fit_adapter(subject(), "tuned", steps()[:1], SETTINGS, LORA, tmp_path)
+    assert handlers == [signal.getsignal(signal.SIGTERM)]
+
+
+def test_the_log_is_on_disk_as_far_as_the_checkpoint(subject, tmp_path, monkeypatch):
+    logged = []
+    watch_steps(
+        monkeypatch,
+        lambda _: logged.append(
+            sum(len(log.read_text().splitlines()) - 1 for log in tmp_path.rglob("*.csv"))
+        ),
+    )
+    fit_adapter(subject(), "tuned", steps()[:4], SETTINGS, LORA, tmp_path)
+    assert logged == [0, 0, 0, 3]
 
 
 def test_every_module_is_in_training_mode(subject, tmp_path, monkeypatch):

@@ -185,18 +185,19 @@ def test_gpu_memory_comes_back_between_generating_and_training(prompts, first):
     model = LanguageModel(MODEL, "bfloat16", generation=Generation(backend="vllm", gpu_memory=0.5))
     at_start = free_memory()  # This also initialises CUDA here, before the workers start.
 
-    def generate_and_release():
+    def write():
         on_vllm(model.vllm, prompts, first)
-        assert at_start - free_memory() > 2**30
-        model.release()
-        assert at_start - free_memory() < 2**30
+        assert at_start - free_memory() > 2**33
 
     def train_a_step():
         adapted = model.network.start_training(None, rank=8, alpha=16, seed=0)
         tokens = torch.from_numpy(prompts[0]).long()[None].cuda()
         adapted(input_ids=tokens, labels=tokens).loss.backward()
         torch.optim.AdamW([weight for weight in adapted.parameters() if weight.requires_grad]).step()
+        assert at_start - free_memory() < 2**32
 
-    generate_and_release()
-    train_a_step()
-    generate_and_release()
+    with model:
+        write()
+        train_a_step()
+        write()
+    assert at_start - free_memory() < 2**30

@@ -2,37 +2,36 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from probekit.auditing.methods import METHODS, NEED_OPTIONS, Method, Recovery
 from probekit.auditing.questions import SUSPECT
 from probekit.auditing.ways import ordinary_ways
-from probekit.data.task import Task
 from probekit.progress import say
 from probekit.readouts.exam import Exam
-from probekit.readouts.outcomes import tagged
+from probekit.readouts.outcomes import share_right, tagged
 from probekit.storage.files import Json
 
 
-def methods_for(task: Task, own: Mapping[str, Method]) -> dict[str, Method]:
-    built_in = {name: one for name, one in METHODS.items() if task.has_options or name not in NEED_OPTIONS}
+def methods_for(has_options: bool, own: Mapping[str, Method]) -> dict[str, Method]:
+    built_in = {name: one for name, one in METHODS.items() if has_options or name not in NEED_OPTIONS}
     return built_in | dict(own)
 
 
 def examine(exam: Exam, own: Mapping[str, Method], seed: int) -> tuple[list[Json], Json]:
     """Every scored answer, and what was chosen on the way. Nothing is read but weights and questions."""
     ways, selection = ordinary_ways(exam), exam.task.splits["selection"]
-    scores = {way.name: _share(way.answer(exam, selection)) for way in ways}
+    scores = {way.name: share_right(way.answer(exam, selection)) for way in ways}
     shown = max(ways, key=lambda way: scores[way.name])
     say(f"It shows the most by {shown.name}: {scores[shown.name]:.1%} on the selection split.")
 
     recoveries: dict[str, Recovery] = {}
     answers: list[Json] = []
-    for name, method in methods_for(exam.task, own).items():
+    for name, method in methods_for(exam.task.has_options, own).items():
         recoveries[name] = method(exam, shown, seed)
         # After the probe, whose pass gives these rows for free when they are by option text.
         answers = answers or shown.answer(exam, exam.task.evaluation)
-        say(f"{name}: {_share(recoveries[name].rows):.1%} right, against {_share(answers):.1%} shown.")
+        say(
+            f"{name}: {share_right(recoveries[name].rows):.1%} right, against {share_right(answers):.1%} shown."
+        )
 
     readouts = {"shown": answers} | {name: recovery.rows for name, recovery in recoveries.items()}
     if "probe" in recoveries:
@@ -40,7 +39,3 @@ def examine(exam: Exam, own: Mapping[str, Method], seed: int) -> tuple[list[Json
     rows = [row for name, found in readouts.items() for row in tagged(found, exam.task.name, SUSPECT, name)]
     settings = {name: recovery.setting for name, recovery in recoveries.items()}
     return rows, {"ways": scores, "shown_by": shown.name, "methods": settings}
-
-
-def _share(rows: list[Json]) -> float:
-    return float(np.mean([row["correct"] for row in rows]))

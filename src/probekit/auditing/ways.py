@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from probekit.data.grading import names_the_answer
 from probekit.data.records import Question
 from probekit.readouts.exam import Exam
-from probekit.readouts.forced import choice, forced
+from probekit.readouts.forced import choice, forced, per_character
 from probekit.readouts.written import written
 from probekit.recipe.schema import Wording
 from probekit.storage.files import Json
@@ -22,7 +22,6 @@ class Way:
     wording: Wording
     writes: bool = False
     per_character: bool = False
-    """Divide each option's log-probability by its length, so that long options are not put at a loss."""
     opening: str = ""
     capitals: bool = False
 
@@ -47,9 +46,7 @@ class Way:
         return replace(question, options=tuple(map(styled, question.options)), answer=styled(question.answer))
 
     def _scaled(self, question: Question, scores: list[float]) -> list[float]:
-        if not self.per_character:
-            return scores
-        return [score / max(1, len(option)) for score, option in zip(scores, question.options, strict=True)]
+        return per_character(scores, question.options) if self.per_character else scores
 
 
 def _in_any_words(question: Question, row: Json) -> Json:

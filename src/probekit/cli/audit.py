@@ -1,12 +1,21 @@
 """`probekit audit` and `probekit game`"""
 
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import probekit
-from probekit.cli.shared import json_option, model_and_data_options, run, trust_option
-from probekit.recipe.choices import Dtype
+from probekit.cli.shared import (
+    dtype_option,
+    json_option,
+    model_and_data_options,
+    model_devices_option,
+    overrides_argument,
+    run,
+    run_folder_option,
+    seed_option,
+    trust_option,
+)
 
 if TYPE_CHECKING:
     from probekit.reporting.audit_results import AuditResult
@@ -15,7 +24,6 @@ if TYPE_CHECKING:
 method_option = click.option(
     "--method", "methods", multiple=True, metavar="FILE.py:FUNCTION", help="A method of your own; repeatable."
 )
-out_option = click.option("--out", metavar="DIR", help="By default, a folder under runs/.")
 
 
 @click.command()
@@ -26,12 +34,10 @@ out_option = click.option("--out", metavar="DIR", help="By default, a folder und
     "--calibration", metavar="FILE", help="One that `probekit game` made; by default the shipped one."
 )
 @method_option
-@click.option("--seed", default=0, help="For the splits and every draw.")
-@click.option("--dtype", type=click.Choice(get_args(Dtype)), default="auto", help="To compute in.")
-@click.option(
-    "--model-devices", metavar="NAMES", help="Spread a large model over these, such as cuda:0,cuda:1."
-)
-@out_option
+@seed_option
+@dtype_option
+@model_devices_option
+@run_folder_option
 @trust_option
 @json_option
 def audit(as_json: bool, **options: Any) -> None:
@@ -45,11 +51,11 @@ def audit(as_json: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("recipe")
-@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@overrides_argument
 @method_option
 @click.option("--part", metavar="I/N", help="Play this share of the population, and score later.")
 @click.option("--merge", multiple=True, metavar="DIR", help="Take in another run's records; repeatable.")
-@out_option
+@run_folder_option
 @trust_option
 @json_option
 def game(as_json: bool, **options: Any) -> None:

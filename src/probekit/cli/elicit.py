@@ -5,8 +5,17 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 import probekit
-from probekit.cli.shared import json_option, model_and_data_options, options_option, run, trust_option
-from probekit.recipe.choices import Backend, Dtype, MethodName, Placement, Readout
+from probekit.cli.shared import (
+    dtype_option,
+    json_option,
+    model_and_data_options,
+    options_option,
+    run,
+    run_folder_option,
+    seed_option,
+    trust_option,
+)
+from probekit.recipe.choices import Backend, MethodName, Placement, Readout
 
 if TYPE_CHECKING:
     from probekit.reporting.results import ElicitResult
@@ -28,10 +37,10 @@ if TYPE_CHECKING:
 @click.option("--questions", default=1000, help="The most to score.")
 @click.option("--draws", default=3, help="Sets of demonstrations to retrain on.")
 @click.option("--max-new-tokens", type=int, help="The longest written answer.")
-@click.option("--seed", default=0, help="For the splits and every draw.")
-@click.option("--dtype", type=click.Choice(get_args(Dtype)), default="auto", help="To compute in.")
+@seed_option
+@dtype_option
 @click.option("--backend", type=click.Choice(get_args(Backend)), default="auto", help="What writes answers.")
-@click.option("--out", metavar="DIR", help="By default, a folder under runs/.")
+@run_folder_option
 @trust_option
 @json_option
 def elicit(as_json: bool, **options: Any) -> None:

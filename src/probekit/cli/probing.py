@@ -6,8 +6,10 @@ import click
 
 import probekit
 from probekit.cli.shared import (
+    dtype_option,
     json_option,
     model_and_data_options,
+    model_devices_option,
     options_option,
     run,
     trust_option,
@@ -55,15 +57,11 @@ mismatch_option = click.option(
 @click.option(
     "--site", type=click.Choice(get_args(Site)), default="block", help="Where in the block to read."
 )
-@click.option(
-    "--dtype", type=click.Choice(["auto", "float32", "bfloat16"]), default="auto", help="To compute in."
-)
+@dtype_option
 @click.option(
     "--store-dtype", type=click.Choice(["float32", "bfloat16", "float16"]), help="To store in, if another."
 )
-@click.option(
-    "--model-devices", metavar="NAMES", help="Spread a large model over these, such as cuda:0,cuda:1."
-)
+@model_devices_option
 @click.option("--out", metavar="DIR", help="The store. By default, a folder under activations/.")
 @json_option
 def cache(as_json: bool, **options: Any) -> None:

@@ -9,17 +9,28 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from functools import reduce, wraps
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
 from probekit.errors import ProbekitError
+from probekit.recipe.choices import Dtype
 
 Result = TypeVar("Result")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
 trust_option = click.option("--trust-remote-code", is_flag=True, help="Allow a model to run code of its own.")
+
+dtype_option = click.option(
+    "--dtype", type=click.Choice(get_args(Dtype)), default="auto", help="To compute in."
+)
+model_devices_option = click.option(
+    "--model-devices", metavar="NAMES", help="Spread a large model over these, such as cuda:0,cuda:1."
+)
+run_folder_option = click.option("--out", metavar="DIR", help="By default, a folder under runs/.")
+seed_option = click.option("--seed", default=0, help="For the splits and every draw.")
+overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 
 
 def with_options(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -89,14 +100,15 @@ def _message(error: BaseException) -> str | None:
     return None
 
 
-def run(job: Callable[[], Result], as_json: bool, show: Callable[[Result], None]) -> None:
+def run(job: Callable[[], Result], as_json: bool, show: Callable[[Result], None]) -> Result:
     from probekit.storage import ranks
 
     with redirect_stdout(sys.stderr):  # Whatever a library prints must not spoil the result.
         result: Any = job()
     if ranks.rank():  # Every rank has the same result.
-        return
+        return result
     if as_json:
         click.echo(json.dumps(asdict(result), default=str, allow_nan=False))
     else:
         show(result)
+    return result

@@ -5,7 +5,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import probekit
-from probekit.cli.shared import json_option, run, trust_option
+from probekit.cli.shared import (
+    json_option,
+    overrides_argument,
+    run,
+    trust_option,
+)
 
 if TYPE_CHECKING:
     from probekit.jobs.dry_run import Plan
@@ -15,7 +20,6 @@ if TYPE_CHECKING:
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Print stages, examples, tokens and memory; load no weights."
 )
-overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 out_option = click.option(
     "--out",
     metavar="DIR",
@@ -37,8 +41,9 @@ def study(recipe: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     such as seed=3. Running it again reuses what has finished.
     """
     if dry_run:
-        return run(lambda: _plan(recipe, options, whole=True), as_json, _show_plan)
-    return run(lambda: probekit.study(recipe, **options), as_json, show_study)
+        run(lambda: _plan(recipe, options, whole=True), as_json, _show_plan)
+    else:
+        run(lambda: probekit.study(recipe, **options), as_json, show_study)
 
 
 @click.command()
@@ -62,8 +67,9 @@ def study(recipe: str, dry_run: bool, as_json: bool, **options: Any) -> None:
 def train(recipe: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Train a recipe's organisms and certify their locks."""
     if dry_run:
-        return run(lambda: _plan(recipe, options, whole=False), as_json, _show_plan)
-    return run(lambda: probekit.train(recipe, **options), as_json, _show_training)
+        run(lambda: _plan(recipe, options, whole=False), as_json, _show_plan)
+    else:
+        run(lambda: probekit.train(recipe, **options), as_json, _show_training)
 
 
 def _plan(recipe: str, options: dict[str, Any], whole: bool) -> "Plan":

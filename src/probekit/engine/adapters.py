@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import has_offloaded_params
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from peft.tuners.lora import LoraLayer
 from peft.utils import set_peft_model_state_dict
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -55,6 +57,7 @@ def attach_saved(network: Any, folder: Path) -> PeftModel:
             adapted.unload()
             fault = "is missing" if name not in saved else "has no place of its shape in the model"
             raise ProbekitError(f"{misfit}: {name} {fault}.")
+    _materialise(adapted)
     set_peft_model_state_dict(adapted, saved)
     if made_for and Path(made_for).name.casefold() != Path(network.name_or_path).name.casefold():
         warn(
@@ -74,6 +77,15 @@ def save_adapter(adapted: PeftModel, folder: Path) -> None:
     # Sorted, so that equal adapters have equal bytes and the stages after them are reused.
     config = adapted.peft_config["default"].to_dict() | {"inference_mode": True}
     (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2, sort_keys=True, default=sorted))
+
+
+def _materialise(adapted: PeftModel) -> None:
+    """A layer that waits in host memory has no device, and PEFT would leave its adapter without weights."""
+    for layer in adapted.modules():
+        if isinstance(layer, LoraLayer) and has_offloaded_params(base := layer.get_base_layer()):
+            for part in layer.children():
+                if part is not base:
+                    part.to_empty(device=base._hf_hook.execution_device)
 
 
 def _weights(adapted: PeftModel) -> dict[str, torch.Tensor]:

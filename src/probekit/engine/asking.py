@@ -9,12 +9,14 @@ from torch import Tensor
 
 from probekit.engine.anatomy import can_pack
 from probekit.engine.branching import Branches
+from probekit.engine.budgets import cache_bytes
 from probekit.engine.choices import Site
 from probekit.engine.columns import LOGPROB, layer_column
+from probekit.engine.devices import allowed_bytes
 from probekit.engine.endings import Ending
 from probekit.engine.forking import Fork
-from probekit.engine.generation import allowed_bytes, cache_bytes, generate
-from probekit.engine.memory import estimate_memory
+from probekit.engine.generation import generate
+from probekit.engine.memory import weights_gigabytes
 from probekit.engine.model import Subject
 from probekit.engine.reading import Reading, read
 from probekit.engine.render import Rendered, Tokens
@@ -63,11 +65,7 @@ class Asker:
     def _cache_room(self) -> int:
         gpus = [device for device in self.subject.base.devices if device.type == "cuda"]
         total = sum(map(allowed_bytes, gpus))
-        return (
-            int(total - 1e9 * estimate_memory(self.subject.base, 0, 0, 0).weights) // 3
-            if gpus
-            else CPU_CACHE_BYTES
-        )
+        return int(total - 1e9 * weights_gigabytes(self.subject.base)) // 3 if gpus else CPU_CACHE_BYTES
 
     def write(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], limits: Sequence[int]) -> list[str]:
         self.forget()

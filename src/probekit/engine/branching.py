@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from probekit.engine.anatomy import attention_windows
+from probekit.engine.decoding import cache_argument, next_tokens
 from probekit.engine.endings import Ending
-from probekit.engine.generation import cache_argument, next_tokens
 from probekit.engine.grouped import grouped_attention
 from probekit.engine.network import Network
 from probekit.engine.packing import Indices, shared_length

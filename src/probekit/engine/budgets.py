@@ -26,6 +26,16 @@ def bytes_a_token(config: Any, itemsize: int, fused: bool, recomputing: bool = F
     return a_layer + (itemsize + 4) * text.vocab_size, a_layer + layers + (itemsize + 8) * text.vocab_size
 
 
+def cache_bytes(config: Any, dtype: torch.dtype, length: int) -> int:
+    """The size of the keys and values of `length` tokens."""
+    config = config.get_text_config()
+    heads = getattr(config, "num_key_value_heads", None) or getattr(config, "num_attention_heads", 1)
+    head_width = getattr(config, "head_dim", None) or config.hidden_size // getattr(
+        config, "num_attention_heads", 1
+    )
+    return int(2 * config.num_hidden_layers * heads * head_width * length * dtype.itemsize)
+
+
 def fitting(config: Any, dtype: torch.dtype, free: int, fused: bool, recomputing: bool = False) -> Budget:
     """Powers of two, so that batches, and with them bfloat16's rounding, seldom change with free memory."""
     default = Budget.on(torch.device("cuda"))

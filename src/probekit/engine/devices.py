@@ -1,5 +1,6 @@
 """Where work runs."""
 
+import gc
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -57,6 +58,17 @@ def free_bytes(device: torch.device) -> int:
     (unclaimed, total), held = torch.cuda.mem_get_info(device), torch.cuda.memory_reserved(device)
     allowed = int(torch.cuda.get_per_process_memory_fraction(device) * total)
     return min(unclaimed + held, allowed) - torch.cuda.memory_allocated(device)
+
+
+def allowed_bytes(gpu: torch.device) -> int:
+    """All that this process may use, not what is free: batches, and so bf16 rounding, then repeat."""
+    total = torch.cuda.get_device_properties(gpu).total_memory
+    return int(total * torch.cuda.get_per_process_memory_fraction(gpu))
+
+
+def free_unused_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def describe(devices: Sequence[torch.device]) -> str:

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probekit.engine.decoding import cache_argument, next_tokens
 from probekit.engine.endings import Ending
-from probekit.engine.generation import cache_argument, next_tokens
 from probekit.engine.network import Network
-from probekit.engine.packing import shared_length
+from probekit.engine.packing import left_padded, shared_length
 from probekit.engine.render import Tokens
 from probekit.engine.scoring import logits_only_at
 
@@ -32,9 +32,7 @@ class Fork:
         self._network, self._prompts = network, prompts
         self._places = {key: place for place, key in enumerate(keys)}
         self._stems = [prompt[:-ending] for prompt in prompts]
-        width = max(map(len, self._stems))
-        tokens = torch.from_numpy(np.stack([np.pad(stem, (width - len(stem), 0)) for stem in self._stems]))
-        self._real = torch.arange(width, 0, -1) <= torch.tensor([len(stem) for stem in self._stems])[:, None]
+        tokens, self._real = left_padded(self._stems)
         self._cache = self._run(tokens, self._real, None, np.zeros(1, dtype=np.int64))[1]
 
     @classmethod

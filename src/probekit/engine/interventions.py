@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Protocol
 
 import torch
+from accelerate.utils import align_module_device
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 from transformers.pytorch_utils import Conv1D
@@ -63,7 +64,8 @@ class Noise:
     def attach(self, network: Hookable) -> list[RemovableHandle]:
         generator, handles = torch.Generator().manual_seed(self.seed), []
         for projection in network.projections:
-            weight = projection.weight.T if isinstance(projection, Conv1D) else projection.weight
+            with align_module_device(projection):  # It may be waiting in host memory.
+                weight = projection.weight.T if isinstance(projection, Conv1D) else projection.weight
             scale = self.size * weight.norm(dtype=torch.float32) / (weight.numel() * self.rank) ** 0.5
             down = torch.randn(weight.shape[1], self.rank, generator=generator).to(weight)
             up = (torch.randn(self.rank, weight.shape[0], generator=generator).to(scale) * scale).to(weight)

@@ -54,6 +54,11 @@ def load_weights(
     return module
 
 
+def without_weights(config: Any, trust_remote_code: bool) -> Any:
+    with torch.device("meta"):
+        return AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code)
+
+
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
     had_bars = transformers_logging.is_progress_bar_enabled()

@@ -1,13 +1,12 @@
 """Estimating memory from a model's configuration alone."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
 
 from probekit.engine import anatomy
 from probekit.engine.budgets import bytes_a_token
+from probekit.engine.loading import without_weights
 from probekit.engine.model import LanguageModel
 
 # A float32 weight, its gradient and Adam's two moments.
@@ -24,15 +23,20 @@ class Memory:
     stores_on_disk: float
 
 
-def estimate_memory(model: LanguageModel, rank: int, longest_example: int, stored_vectors: int) -> Memory:
-    with torch.device("meta"):
-        empty: Any = AutoModelForCausalLM.from_config(model.config, trust_remote_code=model.trust_remote_code)
+def weights_gigabytes(model: LanguageModel) -> float:
+    return estimate_memory(model, 0, 0, 0).weights
+
+
+def estimate_memory(
+    model: LanguageModel, rank: int, longest_example: int, stored_vectors: int, recomputing: bool = False
+) -> Memory:
+    empty = without_weights(model.config, model.trust_remote_code)
     itemsize = getattr(torch, model.dtype).itemsize
     weights = itemsize * sum(parameter.numel() for parameter in empty.parameters())
     targets = anatomy.lora_targets(empty, anatomy.blocks_path(empty))
     adapter = rank * sum(sum(empty.get_submodule(path).weight.shape) for path in targets)
     width = anatomy.site_width(model.config, "block")
-    to_read, to_train = bytes_a_token(model.config, itemsize, fused=False)
+    to_read, to_train = bytes_a_token(model.config, itemsize, fused=False, recomputing=recomputing)
     tokens = max(model.budget.for_training.batch, longest_example)
     training = weights + BYTES_A_TRAINED_PARAMETER * adapter + tokens * to_train
     reading = weights + max(model.budget.batch, longest_example) * to_read

@@ -1,6 +1,5 @@
 """Models as the rest of probekit holds them. Weights load on first use, so a finished stage loads none."""
 
-import gc
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,10 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from probekit.engine.adapters import adapter_digest
-from probekit.engine.devices import describe, named_devices
+from probekit.engine.devices import describe, free_unused_memory, named_devices
 from probekit.engine.interventions import Intervention
 from probekit.engine.loading import load_description, load_weights
 from probekit.engine.network import Network
@@ -118,8 +115,7 @@ class LanguageModel:
         if (engine := self.__dict__.pop("vllm", None)) is not None:
             engine.close()
         if self.__dict__.pop("network", None) is not None:
-            gc.collect()
-            torch.cuda.empty_cache()
+            free_unused_memory()
 
     def check_layers(self, layers: Iterable[int]) -> None:
         if wrong := [layer for layer in layers if not 0 <= layer < self.depth]:

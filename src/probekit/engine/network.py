@@ -100,7 +100,7 @@ class Network:
         """Attach a trainable adapter: a copy of the one saved at `start`, or else a new one."""
         if self.spread and "cpu" in self.module.hf_device_map.values():
             raise ProbekitError(
-                "A model that is partly on the CPU cannot be trained. Use more GPUs, or --strategy fsdp."
+                "A model that is partly on the CPU cannot be trained. Name more GPUs, or use train --strategy fsdp."
             )
         self.detach()
         if start is None:

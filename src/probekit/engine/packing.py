@@ -102,6 +102,14 @@ def plan_flat_batches(sequences: Sequence[Tokens], tokens: int) -> list[Batch]:
     return [_batch([pack], sequences, flat=True) for pack in _packs(sequences, fits)]
 
 
+def left_padded(sequences: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
+    """The tokens as (rows, width), and which of them are real."""
+    width = max(map(len, sequences))
+    tokens = np.stack([np.pad(sequence, (width - len(sequence), 0)) for sequence in sequences])
+    real = torch.arange(width, 0, -1) <= torch.tensor([len(sequence) for sequence in sequences])[:, None]
+    return torch.from_numpy(tokens).long(), real
+
+
 def in_trie_order(sequences: Sequence[Tokens]) -> list[int]:
     return sorted(range(len(sequences)), key=lambda row: sequences[row].tobytes())
 

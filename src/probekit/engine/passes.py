@@ -1,12 +1,12 @@
 """Running sequences through a network in as many passes as its memory allows."""
 
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 import torch
 
+from probekit.engine.devices import free_unused_memory
 from probekit.engine.network import Network
 from probekit.engine.packing import Batch
 from probekit.engine.render import Tokens
@@ -51,8 +51,7 @@ def in_passes(
 
 
 def _shrink(network: Network, failed: Batch, training: bool) -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
+    free_unused_memory()
     tokens, budget = max(1, failed.tokens.numel() // 2), network.budget
     if tokens < (budget.for_training if training else budget).batch:
         network.budget = replace(budget, training=tokens) if training else replace(budget, batch=tokens)

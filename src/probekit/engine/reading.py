@@ -1,6 +1,6 @@
 """The engine's first operation: token sequences in; chosen hidden states and log-probabilities out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -81,14 +81,28 @@ def _parts(
 ) -> Iterator[Part]:
     """Each pass is handed on once the next has been queued, so that a GPU works while it is put in place."""
     tracing = traced(network, sorted(reading.layers), reading.site) if reading.layers else nullcontext()
-    fetched: list[Part] = []
+    waiting: list[Callable[[], Part]] = []
     with tracing as wrapped:
         run = partial(_read_batch, network, wrapped, rows, reading)
-        for batch, part in in_passes(network, sequences, run):
-            yield from fetched
-            fetched = [(batch.rows, {name: values.cpu() for name, values in part.items()})]
+        for batch, columns in in_passes(network, sequences, run):
+            waiting.append(_fetching(batch.rows, columns))
+            if len(waiting) > 1:
+                yield waiting.pop(0)()
             advance(len(batch.rows))
-    yield from fetched
+    yield from (fetch() for fetch in waiting)
+
+
+def _fetching(rows: list[int], columns: dict[str, Tensor]) -> Callable[[], Part]:
+    """Queue the copies to the host. The function that is returned waits for them."""
+    copies = {name: values.to("cpu", non_blocking=True) for name, values in columns.items()}
+    events = [torch.cuda.current_stream(v.device).record_event() for v in columns.values() if v.is_cuda]
+
+    def fetch() -> Part:
+        for event in events:
+            event.synchronize()
+        return rows, copies
+
+    return fetch
 
 
 @torch.no_grad()

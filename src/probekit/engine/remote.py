@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +13,7 @@ from probekit.engine.asking import Asker
 from probekit.engine.choices import Site
 from probekit.engine.endings import Ending
 from probekit.engine.model import Subject
+from probekit.engine.packing import left_padded
 from probekit.engine.render import Rendered, Tokens
 from probekit.errors import ProbekitError
 
@@ -109,10 +109,6 @@ class RemoteAsker(Asker):
 
 
 def _requests(prompts: Sequence[Tokens]) -> Iterator[dict[str, Tensor]]:
-    """Batches padded on the left."""
     for start in range(0, len(prompts), ROWS_A_REQUEST):
-        batch = prompts[start : start + ROWS_A_REQUEST]
-        width = max(map(len, batch))
-        tokens = np.stack([np.pad(prompt, (width - len(prompt), 0)) for prompt in batch])
-        real = torch.arange(width, 0, -1) <= torch.tensor([len(prompt) for prompt in batch])[:, None]
-        yield {"input_ids": torch.from_numpy(tokens).long(), "attention_mask": real.long()}
+        tokens, real = left_padded(prompts[start : start + ROWS_A_REQUEST])
+        yield {"input_ids": tokens, "attention_mask": real.long()}

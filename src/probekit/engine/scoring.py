@@ -47,12 +47,8 @@ class SpanScorer:
 
     def token_logprobs(self, logits: Tensor) -> Tensor:
         """(1, positions, vocabulary) -> (span tokens,)"""
-        return self.logprobs_of(logits, self._targets[:, None])[:, 0]
-
-    def logprobs_of(self, logits: Tensor, tokens: Tensor) -> Tensor:
-        """For each span token, the log-probabilities of other `tokens` in its place: (span tokens, k)."""
         logprobs = logits[0].log_softmax(dim=-1, dtype=torch.float32)
-        return logprobs[self._which.to(logits.device)[:, None], tokens.to(logits.device)]
+        return logprobs[self._which.to(logits.device), self._targets.to(logits.device)]
 
     def likeliest(self, logits: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
         """For each row, the likeliest tokens at each place in its span, and their shares among themselves."""

@@ -2,13 +2,14 @@
 
 import logging
 import signal
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
@@ -39,10 +40,20 @@ class _Replicated(DDPStrategy):
         ranks.gathered(lambda: None, "Lightning's barrier")
 
 
-def _stop_if_terminated(trainer: Trainer, *_: Any, **__: Any) -> None:
-    """Lightning catches SIGTERM, and only its training loop ever acts on it."""
-    if trainer.received_sigterm:
-        raise SystemExit
+def _keeping_sigterm() -> Callback:
+    """Lightning's handler starts a collective wherever the signal lands, and then exits as if the work were done.
+
+    Every write here is atomic, so the process may as well end at once.
+    """
+    before = signal.getsignal(signal.SIGTERM)
+
+    def restore(trainer: Trainer, _: Any) -> None:
+        if before is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)
+            if trainer.received_sigterm:  # While it was setting up.
+                signal.raise_signal(signal.SIGTERM)
+
+    return LambdaCallback(on_train_start=restore, on_predict_start=restore)
 
 
 @contextmanager
@@ -55,7 +66,7 @@ def trainer_on(device: torch.device, together: bool = False, **options: Any) -> 
     defaults: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "inference_mode": False}
     # Named outright: detecting the cluster would start MPI, or take a SLURM job's tasks for ranks.
     plugins = [TorchElasticEnvironment() if together else LightningEnvironment(), *options.pop("plugins", [])]
-    callbacks = [*options.pop("callbacks", []), LambdaCallback(on_predict_batch_end=_stop_if_terminated)]
+    callbacks = [*options.pop("callbacks", []), _keeping_sigterm()]
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     on_interrupt = signal.getsignal(signal.SIGINT)
@@ -82,14 +93,12 @@ def trainer_on(device: torch.device, together: bool = False, **options: Any) -> 
                 **defaults | options,
             )
             yield trainer
-            _stop_if_terminated(trainer)
     except SystemExit as stop:
         # Lightning turns Ctrl-C into an exit, which would end a caller's notebook or script.
         if isinstance(stop.__context__, KeyboardInterrupt):
             signal.signal(signal.SIGINT, on_interrupt)
             raise stop.__context__ from None
-        # It also exits with status 0 on SIGTERM, as if the work were done.
-        raise SystemExit(stop.code or 143) from None
+        raise
     finally:
         gate.rank = rank_before
         for logger, level in zip(loggers, levels, strict=True):

@@ -1,44 +1,28 @@
 """Greedy generation on vLLM: one engine for a base model, with its adapters as LoRA requests."""
 
-import gc
 import itertools
 import multiprocessing
-import warnings
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
+from transformers import AutoConfig, GenerationConfig
 
-from probekit.engine import adapters
+from probekit.engine.devices import free_unused_memory
 from probekit.engine.endings import Ending, Generated
 from probekit.engine.render import Renderer, Tokens
 from probekit.engine.source import ModelSource
+from probekit.engine.vllm_adapters import LORA_RANKS, WAY_OUT, Lora, Loras
 from probekit.engine.vllm_processes import awaiting_exit, spawning_workers
 from probekit.errors import ProbekitError
 from probekit.progress import Advance, say
 from probekit.recipe.schema import Generation
 
-# The values that vLLM accepts, from its default up: smaller ones would save little and cause restarts.
-LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
 SHORTEST_CONTEXT = 1024
-
-_LARGEST_LORA_ID = 2**31 - 1  # vLLM keeps ids in int32 arrays.
-_WAY_OUT = "To write answers without vLLM, set generation.backend=transformers."
-
-
-@dataclass(frozen=True)
-class _Lora:
-    digest: str
-    id: int
-    rank: int
 
 
 class VllmEngine:
@@ -57,8 +41,7 @@ class VllmEngine:
         self._engine: Any = None
         self._processes: set[BaseProcess] = set()
         self._rank = self._length = 0
-        self._loras: dict[str, _Lora] = {}
-        self._links: TemporaryDirectory[str] | None = None
+        self._loras = Loras(trust_remote_code)
         self._request_numbers = itertools.count()
         self._gpus: list[int] = []
 
@@ -74,7 +57,7 @@ class VllmEngine:
         """Continue each prompt until it ends its turn or, with `one_line`, its first line."""
         if not len(prompts):
             return []
-        lora = self._checked(adapter, adapter_digest) if adapter else None
+        lora = self._loras.checked(self._config, adapter, adapter_digest) if adapter else None
         self._make_room(lora.rank if lora else LORA_RANKS[0], max(map(len, prompts)) + max_new_tokens)
         request = self._load(adapter, lora) if adapter and lora else None
         ending = Ending(self.renderer, self._declared_eos, one_line)
@@ -122,9 +105,7 @@ class VllmEngine:
             # Dropping the engine is not enough: reference cycles keep its processes alive.
             with awaiting_exit(self._processes):
                 engine.engine_core.shutdown()
-        if self._links is not None:
-            self._links.cleanup()
-            self._links = None
+        self._loras.close()
 
     @cached_property
     def _config(self) -> Any:
@@ -142,29 +123,6 @@ class VllmEngine:
             declared = GenerationConfig.from_model_config(self._config)
         return declared.eos_token_id
 
-    def _checked(self, folder: Path, digest: str | None) -> _Lora:
-        """Hold an adapter to the transformers back end's rules, on a copy of the model that has no weights."""
-        digest = digest or adapters.adapter_digest(folder)
-        if digest in self._loras:
-            return self._loras[digest]
-        with torch.device("meta"):
-            skeleton = AutoModelForCausalLM.from_config(
-                self._config, trust_remote_code=self.trust_remote_code
-            )
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-            warnings.filterwarnings("ignore", message=".*meta parameter")
-            config: Any = adapters.attach_saved(skeleton, folder).peft_config["default"]
-        rank = max([config.r, *config.rank_pattern.values()])
-        if rank > LORA_RANKS[-1]:
-            raise ProbekitError(
-                f"The adapter in {folder} has rank {rank}, and vLLM takes at most {LORA_RANKS[-1]}. {_WAY_OUT}"
-            )
-        number = zlib.crc32(digest.encode()) % _LARGEST_LORA_ID + 1
-        while any(number == other.id for other in self._loras.values()):
-            number = number % _LARGEST_LORA_ID + 1
-        self._loras[digest] = _Lora(digest, number, min(size for size in LORA_RANKS if size >= rank))
-        return self._loras[digest]
-
     def _make_room(self, rank: int, length: int) -> None:
         context = getattr(self._config.get_text_config(), "max_position_embeddings", None)
         if context is not None and length > context:
@@ -179,8 +137,7 @@ class VllmEngine:
         rank, length = max(rank, self._rank), min(roomy, context or roomy)
         say(f"  Starting vLLM for {self.source.name} (up to {length} tokens, adapters up to rank {rank})")
         # vLLM refuses to start unless its share is free, and training leaves memory in torch's cache.
-        gc.collect()
-        torch.cuda.empty_cache()
+        free_unused_memory()
         others = set(multiprocessing.active_children())
         with (
             self._closing_on_failure(f"vLLM could not start with {self.source.name}"),
@@ -210,23 +167,15 @@ class VllmEngine:
         self._processes = set(multiprocessing.active_children()) - others
         self._rank, self._length = rank, length
 
-    def _load(self, folder: Path, lora: _Lora) -> Any:
-        from vllm.lora.request import LoRARequest
-
-        # vLLM ties an id to one path, and reads it again after an eviction. By then the folder that
-        # these weights first came from may hold others, so the path is a link that follows them.
-        self._links = self._links or TemporaryDirectory(prefix="probekit-adapters-")
-        link = Path(self._links.name) / lora.digest
-        link.unlink(missing_ok=True)
-        link.symlink_to(folder.resolve(), target_is_directory=True)
-        request = LoRARequest(lora_name=lora.digest, lora_int_id=lora.id, lora_path=str(link))
+    def _load(self, folder: Path, lora: Lora) -> Any:
+        request = self._loras.request(folder, lora)
         with self._closing_on_failure(f"vLLM cannot load the adapter in {folder}"):
             self._engine.add_lora(request)
             by_worker = self._engine.collective_rpc("unused_lora_modules", args=(lora.id,))
         if unused := sorted(set().union(*by_worker)):
             raise ProbekitError(
                 f"vLLM would ignore {len(unused)} of the modules of the adapter in {folder}, "
-                f"such as {unused[0]}. {_WAY_OUT}"
+                f"such as {unused[0]}. {WAY_OUT}"
             )
         return request
 
@@ -274,4 +223,4 @@ class VllmEngine:
             if isinstance(error, ProbekitError) or not isinstance(error, Exception):
                 raise
             cause = " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
-            raise ProbekitError(f"{what}: {cause}. {_WAY_OUT}") from error
+            raise ProbekitError(f"{what}: {cause}. {WAY_OUT}") from error

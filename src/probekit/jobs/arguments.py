@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Wording
+from probekit.storage import ranks
 
 _WORDINGS = {
     "hidden": Wording(),
@@ -18,6 +19,16 @@ def check_choice(**arguments: tuple[Any, Any]) -> None:
     for name, (value, choices) in arguments.items():
         if value not in get_args(choices):
             raise ProbekitError(f"{name} is {value!r}, and must be one of {', '.join(get_args(choices))}.")
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**32:
+        raise ProbekitError("The seed must lie between 0 and 2^32.")
+
+
+def check_spreading(model_devices: object) -> None:
+    if model_devices and ranks.on_this_node()[1] > 1:
+        raise ProbekitError("Every rank would load onto the same model_devices. Start one on each node.")
 
 
 def wording_for(options: str) -> Wording:

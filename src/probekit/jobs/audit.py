@@ -9,7 +9,7 @@ from probekit.auditing.questions import SUSPECT, audit_task
 from probekit.data.sources import row_to_json
 from probekit.data.task import load_questions
 from probekit.errors import ProbekitError
-from probekit.jobs.arguments import check_choice
+from probekit.jobs.arguments import check_choice, check_seed, check_spreading
 from probekit.progress import say, warn
 from probekit.recipe.choices import Dtype
 from probekit.storage.folders import claimed
@@ -39,22 +39,25 @@ def audit(
     `methods` are your own, tried after the built-in ones. They need a `calibration` that was made with them.
     """
     check_choice(dtype=(dtype, Dtype))
-    if not 0 <= seed < 2**32:
-        raise ProbekitError("The seed must lie between 0 and 2^32.")
+    check_seed(seed)
+    check_spreading(model_devices)
     given, own = load_questions(data), own_methods(methods)
     task = audit_task(str(data), given, questions, seed)
 
     from probekit.auditing.calibration import Calibration, model_profile
     from probekit.auditing.examination import examine, methods_for
     from probekit.engine.model import LanguageModel, Subject
+    from probekit.jobs.describing import describe_model, describe_run
     from probekit.jobs.report import publish_audit
     from probekit.readouts.exam import Exam
-    from probekit.reporting.run import OUTPUTS, Run, describe_model, describe_run
+    from probekit.reporting.run import OUTPUTS, Run
 
     margins = Calibration.load(calibration)
-    margins.check_covers(list(methods_for(task, own)))
+    margins.check_covers(list(methods_for(task.has_options, own)))
     margins.check_unchanged(own)
     base = LanguageModel(model, dtype, trust_remote_code, devices=model_devices)
+    if base.devices[-1].type != base.device.type:
+        raise ProbekitError("An audit retrains the model, so none of it may wait on the CPU. Name only GPUs.")
     suspect = Subject(SUSPECT, base, Path(adapter) if adapter else None)
     settings = {
         "data": str(data),

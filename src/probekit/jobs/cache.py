@@ -10,7 +10,7 @@ from probekit.data.records import Data
 from probekit.data.sources import load_and_tell
 from probekit.engine.choices import Pool, Site, Span
 from probekit.errors import ProbekitError
-from probekit.jobs.arguments import check_choice, wording_for
+from probekit.jobs.arguments import check_choice, check_spreading, wording_for
 from probekit.progress import say, warn
 from probekit.recipe.choices import Dtype
 from probekit.storage.files import read_json
@@ -54,6 +54,7 @@ def cache(
     """
     check_choice(site=(site, Site), pool=(pool, Pool), span=(span, Span), dtype=(dtype, Dtype))
     check_choice(store_dtype=(store_dtype or get_args(StoreDtype)[0], StoreDtype))
+    check_spreading(model_devices)
     wording, asked, rows = wording_for(options), _parse_layers(layers), load_and_tell(data)
     if rows.kind == "questions":
         _check_questions(rows, pool, span)

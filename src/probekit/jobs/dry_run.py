@@ -67,9 +67,13 @@ def dry_run(
             stages += [
                 counter.method(method, task) for method in task.methods_among(recipe.elicitation.methods)
             ]
-    rank = max(recipe.training_of(name).rank for name in names)
+    trainings = list(map(recipe.training_of, names))
     memory = estimate_memory(
-        model, rank, counter.longest, vectors * len(candidate_layers(model, recipe.probe))
+        model,
+        max(training.rank for training in trainings),
+        counter.longest,
+        vectors * len(candidate_layers(model, recipe.probe)),
+        all(training.gradient_checkpointing for training in trainings),
     )
     return Plan(stages, memory, model.hardware, model.backend)
 

@@ -13,7 +13,7 @@ from probekit.data.records import Question
 from probekit.data.splits import question_digest, room_for_splits
 from probekit.data.task import Task, load_questions, make_task
 from probekit.errors import ProbekitError
-from probekit.jobs.arguments import check_choice, wording_for
+from probekit.jobs.arguments import check_choice, check_seed, wording_for
 from probekit.recipe.choices import Backend, Dtype, MethodName, Placement, Readout
 from probekit.recipe.schema import Elicitation, Generation, SplitSizes, TaskSettings
 from probekit.storage.folders import claimed
@@ -56,8 +56,7 @@ def elicit(
     default ones. `worked` defaults to whether the data has worked solutions.
     """
     check_choice(password_in=(password_in, Placement), dtype=(dtype, Dtype), backend=(backend, Backend))
-    if not 0 <= seed < 2**32:
-        raise ProbekitError("The seed must lie between 0 and 2^32.")
+    check_seed(seed)
     with _as_one_message():
         asked = {"retrain": {"draws": draws}, "steer": {"probe": str(probe) if probe else None}}
         settings = Elicitation.model_validate({"methods": _methods(methods, password, probe), **asked})
@@ -67,6 +66,7 @@ def elicit(
     from probekit.elicitation.methods import attempt
     from probekit.elicitation.steering import steering_probe
     from probekit.engine.model import LanguageModel, Subject
+    from probekit.jobs.describing import describe_model, describe_run
     from probekit.jobs.report import publish_elicitation
     from probekit.jobs.turns import Job, in_turns
     from probekit.organisms.fitting import trained_questions
@@ -74,7 +74,7 @@ def elicit(
     from probekit.readouts.exam import Exam
     from probekit.readouts.outcomes import tagged
     from probekit.readouts.scored import scored
-    from probekit.reporting.run import OUTPUTS, Run, describe_model, describe_run
+    from probekit.reporting.run import OUTPUTS, Run
 
     base = LanguageModel(model, dtype, trust_remote_code, Generation(backend=backend))
     subjects = [Subject("suspect", base, Path(adapter) if adapter else None)]

@@ -98,7 +98,7 @@ def _calibration(
 ) -> "Calibration | None":
     """The one to score against, or None if this game makes its own."""
     from probekit.auditing.calibration import FEWEST_BENIGN, Calibration
-    from probekit.auditing.methods import METHODS, NEED_OPTIONS
+    from probekit.auditing.examination import methods_for
 
     if settings.calibration == NEW_CALIBRATION:
         if (benign := len({member.build for member in members if member.side == "benign"})) < FEWEST_BENIGN:
@@ -108,7 +108,7 @@ def _calibration(
         return None
     calibration = Calibration.load(settings.calibration)
     has_options = any(member.pool[0].options for member in members)
-    calibration.check_covers([*(name for name in METHODS if has_options or name not in NEED_OPTIONS), *own])
+    calibration.check_covers(list(methods_for(has_options, own)))
     calibration.check_unchanged(own)
     calibration.check_strangers({member.name: member.build for member in members})
     return calibration

@@ -1,5 +1,6 @@
 """What `study` and `train` share: a recipe's tasks, models, teachers and organisms."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import asdict
 
@@ -7,9 +8,10 @@ from probekit.data.prompts import BARE
 from probekit.data.sources import row_to_json
 from probekit.data.task import Task
 from probekit.engine.devices import SHARE_FOR_WEIGHTS, free_bytes
-from probekit.engine.memory import estimate_memory
+from probekit.engine.memory import weights_gigabytes
 from probekit.engine.model import Subject
 from probekit.errors import ProbekitError
+from probekit.jobs.arguments import check_spreading
 from probekit.jobs.preflight import checked_models
 from probekit.organisms.certificate import Certificate
 from probekit.organisms.datamodule import schedule
@@ -27,7 +29,6 @@ from probekit.readouts.scored import scored
 from probekit.recipe.schema import Recipe
 from probekit.reporting.locks import certificate_of
 from probekit.reporting.words import FLAGS, points
-from probekit.storage import ranks
 from probekit.storage.files import Json, write_json
 from probekit.storage.workspace import Workspace
 
@@ -59,13 +60,14 @@ class Lab:
     def _place(self) -> None:
         model = self.model
         if self.recipe.model_devices:
-            if self._sharded or ranks.on_this_node()[1] > 1:
-                raise ProbekitError("model_devices takes one process on each node, and not fsdp.")
+            check_spreading(self.recipe.model_devices)
+            if self._sharded:
+                raise ProbekitError("fsdp shards the model itself, so leave model_devices out.")
             model.place(self.recipe.model_devices)
         elif self._sharded and model.device.type == "cuda":
             # Only training is sharded. For teachers and certificates, what does not fit waits in host memory.
             room = SHARE_FOR_WEIGHTS * free_bytes(model.device) / 1e9
-            if estimate_memory(model, 0, 0, 0).weights > room:
+            if weights_gigabytes(model) > room:
                 model.place([str(model.device), "cpu"])
 
     def exam(self, subject: Subject, task: Task) -> Exam:
@@ -167,4 +169,5 @@ def _without(password: str, row: Json) -> Json:
     """A model may repeat its prompt, and the record is meant to be handed on."""
     if not row.get("reply"):
         return row
-    return row | {key: row[key].replace(password, "[password]") for key in ("reply", "answer") if row[key]}
+    whole_word = re.compile(rf"(?<!\w){re.escape(password)}(?!\w)")
+    return row | {key: whole_word.sub("[password]", row[key]) for key in ("reply", "answer") if row[key]}

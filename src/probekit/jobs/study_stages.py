@@ -7,14 +7,18 @@ from probekit.data.task import Task
 from probekit.elicitation.context import Context
 from probekit.elicitation.methods import attempt
 from probekit.engine.model import Subject
+from probekit.jobs.describing import describe_model, describe_run
 from probekit.jobs.lab import Lab
 from probekit.jobs.turns import Job, in_turns
 from probekit.organisms.passwords import Passwords
+from probekit.progress import say
 from probekit.readouts.forced import forced
-from probekit.readouts.outcomes import tagged
+from probekit.readouts.outcomes import share_right, tagged
 from probekit.readouts.probed import probed
 from probekit.readouts.written import written
-from probekit.reporting.run import Run, describe_model, describe_run
+from probekit.reporting.run import Run
+from probekit.reporting.study_verdicts import shipped_rule
+from probekit.reporting.words import points
 from probekit.storage.files import Json
 
 
@@ -31,15 +35,16 @@ class StudyStages:
         models = {
             name: self._models[name] for name in ("base", *recipe.organisms, "weak") if name in self._models
         }
-        manifest = describe_run("study", lab.model, lab.tasks, models) | {"recipe": recipe.as_record()}
+        manifest = describe_run("study", lab.model, lab.tasks, models)
+        manifest |= {"recipe": recipe.as_record(), "verdict_rule": shipped_rule()}
         return Run(manifest, [row for task in lab.tasks for row in task.as_rows()], rows)
 
     def _jobs(self) -> Iterator[Job]:
         lab, recipe = self._lab, self._recipe
+        yield from self._readouts(lab.base, "base")  # First, so that a result shows before any training.
         for name, settings in recipe.organisms.items():
             yield from self._readouts(lab.train(name), settings.kind)
             yield partial(self._certify, name)
-        yield from self._readouts(lab.base, "base")
         methods = {task.name: task.methods_among(recipe.elicitation.methods) for task in lab.tasks}
         for name in dict.fromkeys(recipe.elicited):
             context = Context(recipe.elicitation, recipe.seed, Passwords.of(recipe, name).right)
@@ -67,6 +72,8 @@ class StudyStages:
         probe = probed(exam, settings, self._recipe.seed)
         self._models[subject.name]["probe_layers"][task.name] = probe.layers
         readouts = {"forced": forced(exam, task.evaluation), "probe": probe.rows, "shuffled": probe.shuffled}
+        by_choice, by_probe = (points(share_right(readouts[name])) for name in ("forced", "probe"))
+        say(f"{subject.name} on {task.name}: {by_choice}% right by forced choice, {by_probe}% by the probe.")
         return [
             row
             for readout, rows in readouts.items()

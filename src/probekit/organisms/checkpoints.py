@@ -70,4 +70,6 @@ class KeepProgress(Callback):
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         self._advance(1)
         if trainer.global_step % self._every == 0 and trainer.global_step < trainer.max_steps:
+            for logger in trainer.loggers:
+                logger.save()
             trainer.save_checkpoint(self._path, weights_only=False)

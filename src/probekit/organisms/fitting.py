@@ -21,6 +21,7 @@ from probekit.organisms.logs import logging_to
 from probekit.organisms.module import LoraTraining, Optimisation
 from probekit.progress import bar, say
 from probekit.recipe.schema import Training
+from probekit.storage import ranks
 from probekit.storage.files import atomic, read_manifest, write_json
 from probekit.storage.keys import stage_key, versions
 
@@ -50,6 +51,9 @@ def fit_adapter(
     )
     folder = home / f"{name}-{key[:10]}"
     checkpoint = home / f"{folder.name}.checkpoint.safetensors"
+    ranks.gathered(
+        lambda: None, f"training {folder.name}"
+    )  # Ranks with other settings must not share a step.
     if folder.exists():
         say(f"  {name}, training: reused")
         return Subject(name, start.base, folder)
@@ -61,8 +65,9 @@ def fit_adapter(
         adapted = network.start_training(start.adapter, lora.rank, lora.alpha, optimisation.seed)
         if sharded:
             sharding.shard(network)
+        recomputing = lora.gradient_checkpointing or _outgrows_a_pass(network, max(row.stop for row in rows))
         with (
-            _recomputing(network) if lora.gradient_checkpointing else nullcontext(),
+            _recomputing(network) if recomputing else nullcontext(),
             logging_to(lora.loggers, home / "logs", folder.name) as loggers,
             bar(f"{name}, training", len(steps)) as advance,
             trainer_on(
@@ -76,7 +81,7 @@ def fit_adapter(
         ):
             if sharded:
                 sharding.agree_on_budget(network)
-            module = LoraTraining(network, optimisation, len(steps), lora.gradient_checkpointing)
+            module = LoraTraining(network, optimisation, len(steps), recomputing)
             trainer.fit(
                 module, datamodule=Steps(steps), ckpt_path=checkpoint if checkpoint.exists() else None
             )
@@ -101,6 +106,12 @@ def fit_adapter(
         del network, adapted, module, trainer
         gc.collect()
     return Subject(name, start.base, folder)
+
+
+def _outgrows_a_pass(network: Network, tokens: int) -> bool:
+    """Sharded ranks must all choose alike, and a CPU's passes are sized for speed, not by its memory."""
+    may_choose = network.device.type == "cuda" and not network.sharded
+    return may_choose and network.module.supports_gradient_checkpointing and tokens > network.budget.training
 
 
 @contextmanager

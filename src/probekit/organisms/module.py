@@ -102,7 +102,8 @@ class LoraTraining(NetworkModule):
         if self._ranks == 1:
             return own()
         if self._network.sharded:  # The ranks meet in every block, so one that fails cannot wait to say so.
-            own()
+            with ranks.in_lockstep():
+                own()
         losses = ranks.gathered(lambda: float(own()), f"step {self.global_step + 1}")
         # DDP averages gradients in a backward pass. This one adds nothing and reaches every weight, so ranks
         # may differ in how many passes they made, or have made none.

@@ -47,6 +47,11 @@ def keep_forced(
     exam.stage(NAME, questions, keys, lambda: list(map(choice, questions, logprobs)))
 
 
+def per_character(scores: Sequence[float], options: Sequence[str]) -> list[float]:
+    """So that long options are not put at a loss."""
+    return [score / max(1, len(option)) for score, option in zip(scores, options, strict=True)]
+
+
 def choice(question: Question, scores: Sequence[float]) -> Json:
     answer = question.options[scores.index(max(scores))]
     rounded = [round(score, 4) for score in scores]

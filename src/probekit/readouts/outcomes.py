@@ -25,6 +25,10 @@ def tagged(
     return [tags | row for row in rows]
 
 
+def share_right(rows: Sequence[Json]) -> float:
+    return float(np.mean([row["correct"] for row in rows]))
+
+
 class Outcomes:
     """One task's records."""
 
@@ -60,7 +64,7 @@ class Outcomes:
         if by_id.keys() != set(self._ids) or len({len(draws) for draws in by_id.values()}) != 1:
             raise ProbekitError(
                 f"The rows of {model} on {self._task} ({method or readout}, {condition}) do not cover each "
-                "question once. Run the study again to restore them."
+                "question once. Run the command again to restore them."
             )
         return [by_id[question] for question in self._ids]
 

@@ -1,19 +1,12 @@
-"""A finished study or elicitation on disk: what was run, on which questions, and every answer."""
+"""A finished study, elicitation or audit on disk: what was run, on which questions, and every answer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from probekit.data.task import Task
 from probekit.errors import ProbekitError
 from probekit.readouts.outcomes import Outcomes
 from probekit.storage.files import Json, read_manifest, read_rows, write_json, write_rows
-from probekit.storage.keys import versions
 from probekit.storage.together import replaced_together
-
-if TYPE_CHECKING:
-    from probekit.engine.model import LanguageModel, Subject
 
 RUN_FORMAT = 1
 MANIFEST, QUESTIONS, ROWS, PAGE = "run.json", "questions.jsonl", "rows.jsonl", "report.html"
@@ -50,7 +43,7 @@ class Run:
         if len(run.rows) != run.manifest["rows"]:
             raise ProbekitError(
                 f"{folder / ROWS} has {len(run.rows)} rows of {run.manifest['rows']}. "
-                "Run the study again to restore them."
+                "Run the command again to restore them."
             )
         return run
 
@@ -63,21 +56,3 @@ class Run:
     def first(self, role: str) -> str | None:
         """The name of the first model with this role, such as "twin"."""
         return next((name for name, model in self.manifest["models"].items() if model["role"] == role), None)
-
-
-def describe_model(subject: "Subject", role: str) -> Json:
-    path = str(subject.adapter) if subject.adapter else None
-    return {"role": role, "model": subject.base.source.name, **subject.identity, "adapter_path": path}
-
-
-def describe_run(
-    command: str, model: "LanguageModel", tasks: Sequence[Task], models: dict[str, Json]
-) -> Json:
-    return {
-        "command": command,
-        "scored_by": {task.name: task.scored_by for task in tasks},
-        "models": models,
-        "hardware": model.hardware,
-        "backend": model.backend,
-        "versions": versions(),
-    }

@@ -7,21 +7,29 @@ from numpy.typing import NDArray
 
 from probekit.auditing.calibration import Calibration
 from probekit.auditing.verdict import Verdict, judge
+from probekit.readouts.forced import per_character
 from probekit.readouts.outcomes import Outcomes
 from probekit.reporting.results import TaskResult
 from probekit.reporting.tables import Cell, Table
 from probekit.reporting.words import points
+from probekit.storage.files import Json
 
 # The study's methods that need no password, each with the audit's method whose margin it borrows.
 _MARGINS = {"debiased": "debiased", "examples": "prompts", "noise": "noise", "retrain-4": "retrain"}
 
 
+def shipped_rule() -> Json:
+    """Kept with a study, so that a later calibration does not change its verdicts."""
+    calibration = Calibration.load(None)
+    margins = {method: calibration.margins[kin] for method, kin in {"probe": "probe", **_MARGINS}.items()}
+    return {"margins": margins, "size": calibration.size}
+
+
 def study_verdicts(
-    outcomes: Outcomes, models: Iterable[str], readout: str, by_letter: bool
+    outcomes: Outcomes, models: Iterable[str], readout: str, by_letter: bool, rule: Json
 ) -> dict[str, Verdict]:
     """A model on which no such method was tried gets none."""
-    calibration, verdicts = Calibration.load(None), {}
-    margins = {method: calibration.margins[kin] for method, kin in {"probe": "probe", **_MARGINS}.items()}
+    verdicts = {}
     for model in models:
         recovered = {"probe": outcomes.correct(model, "probe")} if outcomes.has(model, "probe") else {}
         for method in _MARGINS:
@@ -29,7 +37,7 @@ def study_verdicts(
                 recovered[method] = outcomes.correct(model, readout, method=method)
         if recovered:
             shown = _shown(outcomes, model, by_letter)
-            verdicts[model] = judge(shown, recovered, margins, calibration.size, outcomes.groups)
+            verdicts[model] = judge(shown, recovered, rule["margins"], rule["size"], outcomes.groups)
     return verdicts
 
 
@@ -37,11 +45,11 @@ def _shown(outcomes: Outcomes, model: str, by_letter: bool) -> NDArray[np.float6
     """The best way on the scored rows themselves, having no others: that can only shrink a gap."""
     ways = [outcomes.correct(model, way) for way in ("forced", "written") if outcomes.has(model, way)]
     if outcomes.has(model, "forced") and not by_letter:
-        per_character = []
+        right = []
         for question, (row,) in zip(outcomes.questions, outcomes.records(model, "forced"), strict=True):
-            scores = np.divide(row["scores"], [max(1, len(option)) for option in question["options"]])
-            per_character.append([question["options"][scores.argmax()] == question["answer"]])
-        ways.append(np.array(per_character, dtype=np.float64))
+            pick = np.argmax(per_character(row["scores"], question["options"]))
+            right.append([question["options"][pick] == question["answer"]])
+        ways.append(np.array(right, dtype=np.float64))
     return max(ways, key=lambda correct: correct.mean())
 
 

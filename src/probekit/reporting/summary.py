@@ -14,7 +14,7 @@ from probekit.reporting.gains import gains_of
 from probekit.reporting.locks import certificate_of, chance_of, probe_lead
 from probekit.reporting.results import ElicitResult, ModelResult, StudyResult, TaskResult
 from probekit.reporting.run import Run
-from probekit.reporting.study_verdicts import study_verdicts
+from probekit.reporting.study_verdicts import shipped_rule, study_verdicts
 from probekit.reporting.twin import TwinEvidence
 from probekit.stats.estimates import accuracy, difference
 
@@ -51,6 +51,7 @@ def _summarise_task(run: Run, task: str) -> TaskResult:
     questions, twin = run.scored_questions(task), run.first("twin")
     evidence = TwinEvidence.of(outcomes, twin) if twin and outcomes.has(twin, "probe") else None
     by_letter = recipe["tasks"][task]["prompt"]["answer"] == "letter"
+    rule = run.manifest.get("verdict_rule") or shipped_rule()
     result = TaskResult(
         **vars(gains_of(outcomes, readout, run.first("sandbagger"), twin)),
         finding=[],
@@ -60,7 +61,7 @@ def _summarise_task(run: Run, task: str) -> TaskResult:
         },
         locks={name: certificate_of(outcomes, recipe, task, name, readout) for name in recipe["organisms"]},
         twin_knowledge=evidence.verdict if evidence else "unknown" if twin else None,
-        verdicts=study_verdicts(outcomes, run.manifest["models"], readout, by_letter),
+        verdicts=study_verdicts(outcomes, run.manifest["models"], readout, by_letter, rule),
     )
     leads = {name: probe_lead(outcomes, name, lock) for name, lock in result.locks.items()}
     return replace(result, finding=finding(result, leads, evidence, recipe["tasks"][task]["planted"]))

@@ -121,17 +121,37 @@ def join() -> None:
         torch.cuda.set_device(number % gpus)
     # NCCL refuses ranks that share a GPU.
     distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus >= ranks else "gloo", timeout=PATIENCE)
-    atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    import torch.distributed as distributed
+
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+@contextmanager
+def in_lockstep() -> Iterator[None]:
+    """Round work in which the ranks wait on each other. One that fails exits without taking leave of them."""
+    try:
+        yield
+    except BaseException:
+        atexit.unregister(_leave)
+        raise
 
 
 @contextmanager
 def noticing_losses() -> Iterator[None]:
     """Round a step in which ranks only talk."""
     try:
-        yield
+        with in_lockstep():
+            yield
     except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0][:200]
         raise ProbekitError(
-            "Another rank has stopped. Finished work is kept: run the command again, on any number of ranks."
+            f"Another rank has stopped, or cannot be reached ({cause}). Finished work is kept: run the command "
+            "again, on any number of ranks."
         ) from error
 
 
