@@ -40,6 +40,13 @@ def _has_onednn() -> bool:
     return on_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """On any device, with no gradient."""
+    if weight.is_cpu and weight.dtype == torch.float32 and _has_onednn() and torch.backends.mkldnn.enabled:
+        return _product(inputs, weight, bias)
+    return nn.functional.linear(inputs, weight, bias)
+
+
 def stacked_product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right` for two stacks of float32 matrices, with no gradient."""
     if not (left.is_cpu and _has_onednn()) or right[0].numel() + left[0].numel() < SMALLEST_WORTH_A_CALL:

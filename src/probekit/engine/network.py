@@ -109,7 +109,7 @@ class Network:
 
     def _attached(self, adapted: PeftModel) -> PeftModel:
         self.adapted = adapted
-        if self.fused:
+        if self.fused or (self.device.type == "cpu" and fused.switched_on("PROBEKIT_FUSED")):
             fuse_adapter(self.module)
         return adapted
 

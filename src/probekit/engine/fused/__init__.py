@@ -1,4 +1,4 @@
-"""The GPU's fast path: the same arithmetic as transformers and PEFT, in fewer and tighter kernels."""
+"""The same arithmetic as transformers and PEFT, in fewer and tighter kernels. A CPU takes only `lora`."""
 
 import os
 import shutil

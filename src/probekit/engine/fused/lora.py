@@ -6,6 +6,8 @@ import torch
 from peft.tuners.lora import Linear
 from torch import Tensor, nn
 
+from probekit.engine.cpu_linear import linear
+
 
 class _Adapted(torch.autograd.Function):
     """Both updates are added inside matrix products, which saves PEFT's passes over float32 copies."""
@@ -16,7 +18,7 @@ class _Adapted(torch.autograd.Function):
     ) -> Tensor:
         context.scale = scale
         flat, a, b = inputs.flatten(0, -2), a.to(inputs.dtype), b.to(inputs.dtype)
-        out, low = nn.functional.linear(flat, weight, bias), nn.functional.linear(flat, a)
+        out, low = linear(flat, weight, bias), nn.functional.linear(flat, a)
         context.save_for_backward(flat, weight, a, b, low)
         return out.addmm_(low, b.T, alpha=scale).unflatten(0, inputs.shape[:-1])
 
@@ -26,7 +28,7 @@ class _Adapted(torch.autograd.Function):
         flat, to_inputs = gradient.flatten(0, -2), None
         to_low = (flat @ b).mul_(context.scale)
         if context.needs_input_grad[0]:
-            to_inputs = (flat @ weight).addmm_(to_low, a).unflatten(0, gradient.shape[:-1])
+            to_inputs = linear(flat, weight.T).addmm_(to_low, a).unflatten(0, gradient.shape[:-1])
         return to_inputs, None, None, to_low.T @ inputs, flat.T @ (low * context.scale), None
 
 
