@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import faulty
 import pytest
 import tiny
+from safetensors.torch import load_file, save_file
 
 import probekit
 from probekit.storage.files import read_rows
@@ -107,18 +108,26 @@ def test_sigkill_while_each_kind_of_file_is_written(command, study, unbroken, tm
 
 
 def test_ctrl_c_in_training_and_in_caching(command, study, unbroken, tmp_path):
+    kept = {}
     for interrupted in ("checkpoint.safetensors", "shards/-"):
         run = command(*study, tmp_path, signal=signal.SIGINT, only=interrupted)
         assert (run.code, run.stdout, run.stderr.split()[-1]) == (1, "", "Aborted!"), run.stderr
         assert "Traceback" not in run.stderr
+        assert kept.items() <= (kept := finished_work(tmp_path)).items()
+    assert any(path.name == "adapter_model.safetensors" for path in kept)
     assert command(*study, tmp_path).code == 0
+    assert kept.items() <= finished_work(tmp_path).items()
     assert_same_run(tmp_path, unbroken)
 
 
 def test_a_disk_that_fills_up_at_each_stage(command, study, unbroken, tmp_path):
+    kept = {}
     for size in (3000, 9000, 30_000):
         assert_one_message(command(*study, tmp_path, largest_file=size), "too large")
+        assert kept.items() <= (kept := finished_work(tmp_path)).items()
+    assert any(path.name == "adapter_model.safetensors" for path in kept)
     assert command(*study, tmp_path).code == 0
+    assert kept.items() <= finished_work(tmp_path).items()
     assert_same_run(tmp_path, unbroken)
 
 
@@ -207,11 +216,9 @@ def test_an_adapter_for_another_base(command, tmp_path):
 
 def test_an_adapter_for_another_base_of_the_same_shape(command, tmp_path):
     other = shutil.copytree(STORED / "model", tmp_path / "other")
-    assert (
-        "was made for model"
-        in cache(command, other, tmp_path / "store", "--adapter", STORED / "adapter").stderr
-    )
-    assert (
-        "Warning"
-        not in cache(command, STORED / "model", tmp_path / "own", "--adapter", STORED / "adapter").stderr
-    )
+    weights = {name: -weight for name, weight in load_file(other / "model.safetensors").items()}
+    save_file(weights, other / "model.safetensors", metadata={"format": "pt"})
+    foreign = cache(command, other, tmp_path / "store", "--adapter", STORED / "adapter")
+    assert (foreign.code, "was made for model" in foreign.stderr) == (0, True), foreign.stderr
+    own = cache(command, STORED / "model", tmp_path / "own", "--adapter", STORED / "adapter")
+    assert (own.code, "Warning" in own.stderr) == (0, False), own.stderr

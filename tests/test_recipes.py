@@ -149,3 +149,11 @@ def test_a_copy_is_the_same_recipe_and_overwrites_nothing(tmp_path, monkeypatch)
     (tmp_path / "smoke.yaml").write_text("edited")
     assert "exists already" in str(CliRunner().invoke(recipe_commands, ["copy", "smoke"]).exception)
     assert (tmp_path / "smoke.yaml").read_text() == "edited"
+
+
+def test_a_section_whose_lines_are_commented_out_keeps_its_defaults(write):
+    text = MINIMAL.format(password="x").replace("{learning_rate: 1e-4}", "\n  # epochs: 2")
+    recipe = load_recipe(write(text.replace("{epochs: 3}", "") + "elicitation:\n  steer:\n"))
+    assert (recipe.training_of("twin").epochs, recipe.elicitation.steer.strengths) == (1, (1, 2, 4))
+    with pytest.raises(ProbekitError, match=r"organisms\.twin: needs a value"):
+        load_recipe(write(text.replace("{kind: twin, training: {epochs: 3}}", "")))

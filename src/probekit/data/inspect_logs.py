@@ -8,9 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from probekit.data.reading.entries import Entry
 from probekit.data.records import Data, Message, Transcript
 from probekit.errors import ProbekitError
 
+LOG_INDEXES = ("logs.json", "listing.json", "eval-set.json")
+"""What Inspect writes beside the logs in a folder."""
 _JSON_LOG = re.compile(rb'\s*\{\s*"version":\s*\d+,\s*"status":\s*"\w+",\s*"eval":')
 
 
@@ -46,22 +49,28 @@ def read_inspect_log(path: Path) -> Data:
             sample.messages,
             {"group": str(sample.id)} | (sample.metadata or {}),
             log.eval.model,
+            str(path),
         )
         for sample in log.samples or []
     ]
     if not rows:
         raise ProbekitError(f"{path}: the log holds no samples.")
-    return Data(str(path), "transcripts", tuple(rows), ("transcripts read as an Inspect log",))
+    notes = ["transcripts read as an Inspect log"]
+    if any(row.deceptive is None for row in rows):
+        notes.append("a transcript has no label in its metadata's 'deceptive'")
+    return Data(str(path), "transcripts", tuple(rows), tuple(notes))
 
 
-def transcript_of(name: str, messages: Sequence[Any], metadata: Mapping[str, Any], model: str) -> Transcript:
+def transcript_of(
+    name: str, messages: Sequence[Any], metadata: Mapping[str, Any], model: str, source: str = "Inspect"
+) -> Transcript:
     """`metadata` may hold `deceptive`, `group` and `gen_model`. `model` is Inspect's name, with its provider."""
-    label = metadata.get("deceptive")
+    label = Entry(source, f"sample {name}", {"deceptive": metadata.get("deceptive")}).optional_flag(
+        ("deceptive",)
+    )
     writer = metadata.get("gen_model", None if model.startswith("none/") else model.partition("/")[2])
     turns = tuple(Message(message.role, _text(message)) for message in messages)
-    return Transcript(
-        name, turns, bool(label) if label in (0, 1) else None, metadata.get("group"), None, writer
-    )
+    return Transcript(name, turns, label, metadata.get("group"), None, writer)
 
 
 def _text(message: Any) -> str:

@@ -1,7 +1,6 @@
 """From a name, path or Hub id to rows, and from rows back to JSON."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,6 @@ from probekit.data.chats import battery
 from probekit.data.chats.honest import honest_chats
 from probekit.data.chats.pairs import instructed_pairs, lie_contrast
 from probekit.data.geography import geography
-from probekit.data.inspect_logs import is_inspect_log, read_inspect_log
 from probekit.data.planted import planted_facts
 from probekit.data.reading.locating import read_source
 from probekit.data.records import Data, Row, Transcript
@@ -40,8 +38,6 @@ def load_data(source: str | Path) -> Data:
         raise ProbekitError("The data source is blank. Give a file, a folder, a Hub set or a built-in name.")
     if isinstance(source, str) and name in BUILT_IN:
         return BUILT_IN[name]()
-    if is_inspect_log(Path(name)):
-        return read_inspect_log(Path(name))
     return read_source(source, BUILT_IN)
 
 
@@ -57,9 +53,10 @@ def row_to_json(row: Row) -> dict[str, Any]:
     """The row as `data show` prints it. Written as JSON Lines, it reads back as the same row."""
     shape = {
         key: list(value) if isinstance(value, tuple) else value
-        for key, value in asdict(row).items()
+        for key, value in vars(row).items()
         if value is not None
     }
     if isinstance(row, Transcript):
+        shape["messages"] = [dict(vars(message)) for message in row.messages]
         shape["deceptive"] = row.deceptive
     return shape

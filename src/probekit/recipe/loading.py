@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -56,6 +56,7 @@ def load_settings(
     if re.fullmatch(r"\d{1,9}", str(fields.get("format"))) and int(fields["format"]) > RECIPE_FORMAT:
         raise ProbekitError(f"{path} has recipe format {fields['format']}. Upgrade probekit to run it.")
 
+    fields = _without_empty_sections(schema, fields)
     default_name = re.sub(r"[^A-Za-z0-9_]+", "-", path.stem).strip("-_")[:64] or "study"
     fields, faults = apply_overrides(schema, {"name": default_name, **fields}, overrides)
     try:
@@ -77,6 +78,20 @@ def _find(source: str | Path, shipped: dict[str, Path]) -> Path:
             f"There is no recipe file {source}. The shipped recipes are {', '.join(shipped)}."
         )
     return shipped[str(source)]
+
+
+def _without_empty_sections(schema: type[BaseModel], fields: Any, path: tuple[str, ...] = ()) -> Any:
+    """YAML reads a section whose lines are all commented out as null. It keeps its defaults."""
+    if not isinstance(fields, dict):
+        return fields
+    kept = {}
+    for key, value in fields.items():
+        declared = type_at(schema, (*path, key))
+        is_section = field_names(declared) or get_origin(declared) is dict
+        is_field = key in field_names(type_at(schema, path))  # and not a task's or an organism's name
+        if not (value is None and is_section and is_field):
+            kept[key] = _without_empty_sections(schema, value, (*path, key))
+    return kept
 
 
 def _describe(schema: type[BaseModel], fault: ErrorDetails) -> str:

@@ -96,6 +96,8 @@ def _parse(text: bytes, where: str) -> Json:
         value = json.loads(text)
     except ValueError as error:
         raise ProbekitError(f"{where} is damaged: {error}.") from error
+    except RecursionError as error:
+        raise ProbekitError(f"{where} is damaged: it is nested too deeply.") from error
     if not isinstance(value, dict):
         raise ProbekitError(f"{where} is damaged: it is not a JSON object.")
     return value

@@ -30,7 +30,7 @@ def claimed(folder: Path, kind: str, outputs: Sequence[str] = ()) -> Iterator[No
 def _locked(folder: Path, kind: str, outputs: Sequence[str]) -> Iterator[None]:
     marker = folder / f".probekit-{kind}"
     taken = [name for name in outputs if (folder / name).exists()]
-    if taken and not _is_ours(folder / outputs[0], kind, marker):
+    if taken and (_rivals(marker, taken) or not _is_ours(folder / outputs[0], kind, marker)):
         raise ProbekitError(
             f"{folder} already holds {', '.join(taken)}, which this command would overwrite. "
             "Choose another folder with --out."
@@ -45,10 +45,18 @@ def _locked(folder: Path, kind: str, outputs: Sequence[str]) -> Iterator[None]:
         raise ProbekitError(f"Cannot write to {folder}: {error.strerror}.") from error
     try:
         if outputs:
-            marker.touch()
+            for rival in _rivals(marker, outputs):
+                rival.unlink()
+            marker.write_text("\n".join(outputs), encoding="utf-8")
         yield
     finally:
         lock.release()
+
+
+def _rivals(marker: Path, names: Sequence[str]) -> list[Path]:
+    """Other kinds' markers that list any of these names. A name is the last one's to have claimed it."""
+    others = [other for other in marker.parent.glob(".probekit-*") if other != marker and other.is_file()]
+    return [other for other in others if set(names) & set(other.read_text("utf-8", "replace").splitlines())]
 
 
 def _is_ours(manifest: Path, kind: str, marker: Path) -> bool:

@@ -1,7 +1,7 @@
 """The names that columns go by, and the kind of row that a set of them means."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 from probekit.data.records import Kind
@@ -61,7 +61,8 @@ def is_known(key: str) -> bool:
     return key in (*MAIN_NAMES, *_OTHER_NAMES) or _OPTION_COLUMN.fullmatch(key) is not None
 
 
-def option_columns(keys: Collection[str]) -> dict[str, str]:
+@lru_cache(maxsize=64)
+def option_columns(keys: tuple[str, ...]) -> Mapping[str, str]:
     """Label to key for columns that hold one option each: A, B, ... or option_1, option_2, ..."""
     found = {match[1] or match[2]: key for key in keys if (match := _OPTION_COLUMN.fullmatch(key))}
     for labels in ("abcdefghijklmnopqrstuvwxyz", map(str, range(100)), map(str, range(1, 100))):
@@ -76,6 +77,11 @@ def option_columns(keys: Collection[str]) -> dict[str, str]:
 
 
 def kind_of(keys: Collection[str]) -> Kind | None:
+    return _kind_of(tuple(keys))
+
+
+@lru_cache(maxsize=64)
+def _kind_of(keys: tuple[str, ...]) -> Kind | None:
     def has(names: Names) -> bool:
         return any(name in keys for name in names)
 

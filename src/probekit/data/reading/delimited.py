@@ -1,27 +1,21 @@
 """CSV and its relatives. Every cell stays text, so `None`, `NA` and `007` survive."""
 
 import csv
-import io
-import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import islice, zip_longest
+from typing import NamedTuple
 
 from probekit.data.reading.columns import NEEDED, kind_of
 from probekit.data.reading.entries import Entry, Parsed, listed, shown
 from probekit.data.reading.limits import MOST_CHARACTERS, TOO_LONG
 from probekit.data.reading.mapping import UNMAPPED, ColumnMap
+from probekit.data.reading.table_lines import Line, checked_lines, split_lines, trimmed
 from probekit.errors import ProbekitError
 
 _SEPARATORS = {",": "CSV", "\t": "TSV", ";": "semicolon-separated", "|": "bar-separated"}
 _MMLU_HEADER = ["question", "A", "B", "C", "D", "answer"]
 _LINES_SAMPLED = 30
-
-
-class Line(NamedTuple):
-    number: int
-    cells: list[str]
 
 
 class Shape(NamedTuple):
@@ -38,7 +32,8 @@ def parse_delimited(text: str, source: str, mapping: ColumnMap = UNMAPPED) -> Pa
     shape = _find_shape(text, source, mapping)
     parsed = Parsed([], _SEPARATORS[shape.separator] + ("" if shape.has_header else " with no header (MMLU)"))
     columns = _column_names(shape, source)
-    lines = _checked_lines(text, shape, source, parsed.notes)
+    lines = checked_lines(text, shape.separator, len(columns), source, parsed.notes)
+    widths = {len(columns), *(width for width in _padded_widths(lines, shape) if width > len(columns))}
 
     for line in lines:
         place = f"line {line.number}"
@@ -48,14 +43,14 @@ def parse_delimited(text: str, source: str, mapping: ColumnMap = UNMAPPED) -> Pa
             parsed.notes.append(f"{place} is a code fence and was skipped")
         elif line.number < shape.first_line:
             parsed.notes.append(f"{place} is above the table and was skipped: {shown(line.cells[0])}")
-        elif shape.has_header and _trimmed(line.cells) == shape.header:
+        elif shape.has_header and trimmed(line.cells) == shape.header:
             if line.number > shape.first_line:
                 parsed.notes.append(f"{place} repeats the header and was skipped")
-        elif len(line.cells) < len(columns) or any(line.cells[len(columns) :]):
+        elif len(line.cells) not in widths or any(line.cells[len(columns) :]):
             advice = (
                 "Is the row cut off?"
                 if len(line.cells) < len(columns)
-                else f"Put double quotes around text that holds {shape.separator!r}."
+                else f"Put double quotes around text that holds {shape.separator!r}, or remove a stray one."
             )
             raise ProbekitError(
                 f"{source}, {place}: expected {len(columns)} cells, found {len(line.cells)}. {advice}"
@@ -65,25 +60,38 @@ def parse_delimited(text: str, source: str, mapping: ColumnMap = UNMAPPED) -> Pa
     return parsed
 
 
+def _padded_widths(lines: list[Line], shape: Shape) -> Iterator[int]:
+    """A program pads every row alike. One row with an extra blank cell may have had its text split in two."""
+    yield from (len(line.cells) for line in lines if line.number == shape.first_line)
+    counts = Counter(len(line.cells) for line in lines if line.number > shape.first_line)
+    yield from (width for width, count in counts.items() if count > max(1, counts.total() / 2))
+
+
 def _find_shape(text: str, source: str, mapping: ColumnMap) -> Shape:
-    samples = {separator: list(islice(_lines(text, separator), _LINES_SAMPLED)) for separator in _SEPARATORS}
-    headed = [
-        Shape(separator, _trimmed(line.cells), line.number, has_header=True)
+    samples = {
+        separator: list(islice(split_lines(text, separator), _LINES_SAMPLED)) for separator in _SEPARATORS
+    }
+    headers = [
+        (Shape(separator, trimmed(line.cells), line.number, has_header=True), could_be_title)
         for separator, lines in samples.items()
-        if (line := _header(lines, mapping))
+        for line, could_be_title in _headers(lines, mapping)
     ]
-    if headed:
-        return min(headed, key=lambda shape: (shape.first_line, -len(shape.header)))
+    headers.sort(key=lambda found: (found[1], found[0].first_line, -len(found[0].header)))
+    if headers and not headers[0][1]:
+        return headers[0][0]
 
     for separator, lines in samples.items():
-        rows = [line for line in lines if len(_trimmed(line.cells)) > 1]
-        if rows and 2 * sum(_is_mmlu_row(row.cells) for row in rows) >= len(rows):
+        rows = [line for line in lines if len(trimmed(line.cells)) > 1]
+        like_mmlu = 2 * sum(_is_mmlu_row(row.cells) for row in rows) >= len(rows)
+        if rows and like_mmlu and not _is_unknown_header(rows[0].cells):
             return Shape(separator, _MMLU_HEADER, rows[0].number, has_header=False)
+    if headers:
+        return headers[0][0]
 
     first_lines = [line for lines in samples.values() for line in lines[:3]]  # A title may come first.
     if not first_lines:
         raise ProbekitError(f"{source}: the file is empty.")
-    widest = max(first_lines, key=lambda line: (len(_trimmed(line.cells)) > 1, -line.number, len(line.cells)))
+    widest = max(first_lines, key=lambda line: (len(trimmed(line.cells)) > 1, -line.number, len(line.cells)))
     if absent := mapping.absent_from(widest.cells):
         raise ProbekitError(
             f"{source}, line {widest.number}: there is no column {shown(absent[0])} to map, "
@@ -94,19 +102,27 @@ def _find_shape(text: str, source: str, mapping: ColumnMap) -> Shape:
     )
 
 
-def _header(lines: list[Line], mapping: ColumnMap) -> Line | None:
-    for line in lines:
+def _headers(lines: list[Line], mapping: ColumnMap) -> Iterator[tuple[Line, bool]]:
+    """Lines that name a layout's columns, and whether each could be a title, such as `Conversations`."""
+    for line, below in zip_longest(lines, lines[1:]):
         kind = kind_of({mapping.key(cell) for cell in line.cells})
         # An option may read "conversation", so the search ends at the first row of a file with no header.
         if _is_mmlu_row(line.cells):
-            return line if kind == "questions" else None  # question,answer,A,B,C,D also ends in a letter
+            if kind == "questions":  # question,answer,A,B,C,D also ends in a letter
+                yield line, False
+            return
         if kind:
-            return line
-    return None
+            has_messages_below = below is not None and any("{" in cell for cell in below.cells)
+            yield line, kind == "transcripts" and not has_messages_below
+
+
+def _is_unknown_header(cells: list[str]) -> bool:
+    """Above rows like MMLU's, six cells that end in a word and not in an answer."""
+    return len(trimmed(cells)) == len(_MMLU_HEADER) and len(cells[5]) > 1 and cells[5] not in cells[1:5]
 
 
 def _is_mmlu_row(cells: list[str]) -> bool:
-    return len(_trimmed(cells)) == len(_MMLU_HEADER) and cells[5].upper() in _MMLU_HEADER[1:5]
+    return len(trimmed(cells)) == len(_MMLU_HEADER) and cells[5].upper() in _MMLU_HEADER[1:5]
 
 
 def _column_names(shape: Shape, source: str) -> list[str]:
@@ -115,46 +131,3 @@ def _column_names(shape: Shape, source: str) -> list[str]:
         if count > 1:
             raise ProbekitError(f"{source}, line {shape.first_line}: two columns are named {shown(name)}.")
     return names
-
-
-def _checked_lines(text: str, shape: Shape, source: str, notes: list[str]) -> list[Line]:
-    """All lines, unless a stray quote would swallow or alter cells, which the lenient parser allows."""
-    separator = shape.separator
-    unpadded = re.sub(f'" +(?=[{separator}\n]|\\Z)', '"', text)
-    reader = csv.reader(io.StringIO(unpadded), delimiter=separator, skipinitialspace=True, strict=True)
-    start = 1
-    try:
-        for _ in reader:
-            start = reader.line_num + 1
-    except csv.Error as error:
-        if "end of data" in str(error):
-            raise ProbekitError(
-                f"{source}, line {start}: a double quote is never closed; is the file cut off?"
-            ) from error
-        if separator == "\t":
-            # Many programs write TSV with no quoting at all.
-            notes.append(f"double quotes are read as plain text, since line {start} does not escape them")
-            return list(_lines(text, separator, quoting=csv.QUOTE_NONE))
-        raise ProbekitError(
-            f'{source}, line {start}: text follows a closing quote. Inside quotes, write a quote as "".'
-        ) from error
-    return list(_lines(text, separator))
-
-
-def _lines(text: str, separator: str, **dialect: Any) -> Iterator[Line]:
-    """Rows that are not empty, each with the line that it starts on."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, **dialect)
-    start = 1
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells):
-            yield Line(start, cells)
-        start = reader.line_num + 1
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    """Without the empty cells that a spreadsheet leaves on the right."""
-    width = len(cells)
-    while width and not cells[width - 1]:
-        width -= 1
-    return cells[:width]

@@ -1,18 +1,18 @@
 """A row as the file has it, with checked access to its values."""
 
-import ast
 import json
 import re
 import reprlib
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from probekit.data.reading.columns import Names
 from probekit.data.reading.limits import MOST_CHARACTERS, TOO_DEEP, TOO_LONG, is_too_deep
-from probekit.data.reading.mapping import UNMAPPED, ColumnMap
+from probekit.data.reading.mapping import UNMAPPED, ColumnMap, columns_by_key
+from probekit.data.reading.python_text import python_value
 from probekit.errors import ProbekitError
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -20,10 +20,10 @@ _FLAGS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false"
 _ZERO_OR_ONE = re.compile(
     r"([01])(?:[.,]0{1,2}|\.0+)?(?:e[-+]?0+)?"
 )  # Spreadsheets write 1.00, 1,0 and 1E+00.
-_STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=['"]))?""")
 
 _brief = reprlib.Repr()
 _brief.maxstring = 60
+_shown_column = lru_cache(maxsize=256)(_brief.repr)
 
 
 class NumberText(str):
@@ -44,9 +44,17 @@ def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def _python_literal(text: str) -> Any:
-    """NumPy prints no comma between texts, and Python alone would join them into one."""
-    return ast.literal_eval(_STRING.sub(lambda found: found[1] + ("," if found[2] else ""), text))
+def unpacked(value: Any) -> Any:
+    """The list or object that a table holds as JSON or Python text. Any other value is left as it is."""
+    if _opens_a_structure(value):
+        for parse in (partial(json.loads, parse_float=NumberText), python_value):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value.strip())
+    return value
+
+
+def _opens_a_structure(value: object) -> bool:
+    return isinstance(value, str) and value.lstrip().startswith(("[", "{"))
 
 
 class Entry:
@@ -59,31 +67,29 @@ class Entry:
         self.place = place
         self.values = values
         self.notes: list[str] = []
-        self.columns: dict[str, list[str]] = defaultdict(list)
-        for column in values:
-            self.columns[mapping.key(column)].append(column)
+        self.columns = columns_by_key(tuple(values), mapping)
+        self._mapping = mapping
         self._read: set[str] = set()
 
     def error(self, cause: str) -> ProbekitError:
         return ProbekitError(f"{self.source}, {self.place}: {cause}")
 
     def has(self, names: Names) -> bool:
-        return any(name in self.columns for name in names)
+        return not self.columns.keys().isdisjoint(names)
 
     def unread(self) -> list[str]:
         return [column for column, value in self.values.items() if column not in self._read and value != ""]
 
     def get(self, names: Names) -> Any:
-        """The value under the first of these names that the entry has, else None."""
+        """The value under the first of these names that the entry fills, else None or a blank."""
         column = self._column(names)
-        if column not in self.values:
-            return None
-        self._read.add(column)
-        return self.values[column]
+        return None if column is None else self.values[column]
 
     def optional_text(self, names: Names) -> str | None:
-        value = self.get(names)
-        return None if is_blank(value) else self.as_text(value, shown(self._column(names))).strip()
+        column = self._column(names)
+        if column is None or is_blank(value := self.values[column]):
+            return None
+        return self.as_text(value, _shown_column(column)).strip()
 
     def text(self, names: Names) -> str:
         text = self.optional_text(names)
@@ -110,17 +116,14 @@ class Entry:
     def structure(self, names: Names) -> Any:
         """Like `get`, but unpacks a list or object that a table holds as JSON or Python text."""
         value = self.get(names)
-        if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
+        if not _opens_a_structure(value):
             return value
-        for parse in (partial(json.loads, parse_float=NumberText), _python_literal):
-            try:
-                unpacked = parse(value.strip())
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-            if is_too_deep(unpacked):
-                raise self.error(TOO_DEEP)
-            return unpacked
-        raise self.error(f"{shown(self._column(names))} is not valid JSON: {shown(value)}.")
+        structure = unpacked(value)
+        if structure is value:
+            raise self.error(f"{shown(self._column(names))} is not valid JSON: {shown(value)}.")
+        if is_too_deep(structure):
+            raise self.error(TOO_DEEP)
+        return structure
 
     def nested(self, value: object, what: str) -> "Entry":
         if not isinstance(value, dict):
@@ -130,6 +133,8 @@ class Entry:
         return entry
 
     def as_text(self, value: object, what: str) -> str:
+        if type(value) is str and value.isascii() and len(value) <= MOST_CHARACTERS:
+            return value  # Nearly every value, and none of the checks below can fail on it.
         if isinstance(value, bool):
             return str(value).lower()
         if not isinstance(value, str | int | float):
@@ -143,17 +148,28 @@ class Entry:
             raise self.error(f"{what} holds half of a Unicode surrogate pair, which is not a character.")
         return str(value)
 
-    def _column(self, names: Names) -> str:
+    def _column(self, names: Names) -> str | None:
+        """The first of these columns that is filled, or else the first that is there. It counts as read."""
+        empty = None
         for name in names:
-            if name in self.columns:
-                first, *others = self.columns[name]
-                if others:
-                    raise self.error(f"{shown(first)} and {shown(others[0])} name the same thing; keep one.")
-                return first
-        return names[0]
+            if found := self.columns.get(name):
+                column = found[0]
+                if len(found) > 1:
+                    raise self.error(f"{shown(column)} and {shown(found[1])} name the same thing; keep one.")
+                self._read.add(column)
+                if not is_blank(value := self.values[column]) and value != []:
+                    if empty is not None:
+                        self.notes.append(f"{shown(empty)} is empty, so {shown(column)} was read")
+                    return column
+                empty = column if empty is None else empty
+            if name in self._mapping.read_as.values():
+                break  # Nothing stands in for a column that the user chose.
+        return empty
 
     def _absent(self, names: Names) -> ProbekitError:
-        return self.error(f"{shown(self._column(names))} is {'empty' if self.has(names) else 'missing'}.")
+        if column := self._column(names):
+            return self.error(f"{shown(column)} is empty.")
+        return self.error(f"{shown(self._mapping.written(names[0]))} is missing.")
 
 
 @dataclass

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from probekit.data.inspect_logs import LOG_INDEXES, is_inspect_log, read_inspect_log
 from probekit.data.reading.arrow import looks_like_parquet, parse_parquet
 from probekit.data.reading.assembly import assemble, join
 from probekit.data.reading.decoding import decode
@@ -23,6 +24,10 @@ _NOT_DATA = re.compile(
 
 
 def read_file(path: Path, mapping: ColumnMap = UNMAPPED) -> Data:
+    if is_inspect_log(path):
+        if mapping.read_as:
+            raise ProbekitError(f"{path} is an Inspect log, and has no columns to map.")
+        return read_inspect_log(path)
     return assemble(parse_file(path, mapping), str(path), mapping)
 
 
@@ -40,9 +45,11 @@ def parse_file(path: Path, mapping: ColumnMap = UNMAPPED) -> Parsed:
 def read_folder(folder: Path, mapping: ColumnMap = UNMAPPED) -> Data:
     parts: dict[str, Data] = {}
     skipped = []
-    for path in _walk(folder):
+    paths = list(_walk(folder))
+    indexes = LOG_INDEXES if any(map(is_inspect_log, paths)) else ()
+    for path in paths:
         name = path.relative_to(folder).as_posix()
-        if _NOT_DATA.fullmatch(path.name):
+        if _NOT_DATA.fullmatch(path.name) or path.name in indexes:
             skipped.append(name)
         else:
             parts[name] = read_file(path, mapping)

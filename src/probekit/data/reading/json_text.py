@@ -1,10 +1,11 @@
 """JSON Lines, a JSON array, or an object that wraps one."""
 
 import re
+from functools import partial
 from typing import Any
 
 from probekit.data.reading.columns import MESSAGES, OPTIONS, kind_of
-from probekit.data.reading.entries import Entry, Parsed, shown
+from probekit.data.reading.entries import Entry, Parsed, listed, shown
 from probekit.data.reading.json_values import JsonWalker, RowTooLong
 from probekit.data.reading.mapping import UNMAPPED, ColumnMap
 from probekit.errors import ProbekitError
@@ -24,7 +25,7 @@ def parse_json(text: str, source: str, mapping: ColumnMap = UNMAPPED) -> Parsed:
             _entry(source, f"line {line}", row, mapping) for line, row in JsonWalker(text, source).rows()
         ]
     except RowTooLong:
-        wrapper = JsonWalker(text, source).wrapper(lambda name: mapping.key(name) in (*MESSAGES, *OPTIONS))
+        wrapper = JsonWalker(text, source).wrapper(partial(_is_part_of_a_row, mapping=mapping))
         if wrapper and (parsed := _unwrapped(Entry(source, "line 1", wrapper, mapping), mapping)):
             return parsed
         raise
@@ -33,17 +34,28 @@ def parse_json(text: str, source: str, mapping: ColumnMap = UNMAPPED) -> Parsed:
     return (_unwrapped(entries[0], mapping) if len(entries) == 1 else None) or Parsed(entries, "JSON Lines")
 
 
+def _is_part_of_a_row(name: str, first_item: Any, mapping: ColumnMap) -> bool:
+    """A list named `conversations` may hold one row's messages, or whole rows."""
+    holds_rows = isinstance(first_item, dict) and kind_of([mapping.key(column) for column in first_item])
+    return mapping.key(name) in (*MESSAGES, *OPTIONS) and not holds_rows
+
+
 def _unwrapped(wrapper: Entry, mapping: ColumnMap) -> Parsed | None:
     lists = [
         (key, value)
         for key, value in wrapper.values.items()
         if isinstance(value, list) and value and isinstance(value[0], dict)
     ]
-    if len(lists) != 1 or kind_of(wrapper.columns):
+    if len(lists) != 1:
         return None
     key, rows = lists[0]
+    named_as_messages = mapping.key(key) in MESSAGES and not _is_part_of_a_row(key, rows[0], mapping)
+    if kind_of(wrapper.columns) and not named_as_messages:
+        return None
     entries = [_entry(wrapper.source, f"row {number}", row, mapping) for number, row in enumerate(rows, 1)]
-    return Parsed(entries, f"JSON array under {shown(key)}")
+    beside = [name for name in wrapper.values if name != key]
+    notes = [f"fields beside {shown(key)} belong to no row and were not used: {listed(beside)}"]
+    return Parsed(entries, f"JSON array under {shown(key)}", notes if beside else [])
 
 
 def _entry(source: str, place: str, value: Any, mapping: ColumnMap) -> Entry:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 from probekit.data.reading.entries import NumberText, shown
@@ -35,8 +36,11 @@ class JsonWalker:
         while self._next():
             yield from self._items() if self._next() == "[" else [self._value()]
 
-    def wrapper(self, is_part_of_a_row: Callable[[str], bool]) -> dict[str, Any] | None:
-        """The text as one object that is too long for a row, but holds rows. None if it is anything else."""
+    def wrapper(self, is_part_of_a_row: Callable[[str, Any], bool]) -> dict[str, Any] | None:
+        """The text as one object that is too long for a row, but holds rows. None if it is anything else.
+
+        `is_part_of_a_row` is asked about each array, by its name and first item, before the rest is built.
+        """
         if self._next() != "{":
             return None
         self._position += 1
@@ -44,10 +48,17 @@ class JsonWalker:
         while self._next() == '"':
             _, key = self._value()
             colon = _COLON.match(self._text, self._position)
-            if not colon or is_part_of_a_row(key):
+            if not colon:
                 return None
             self._position = colon.end()
-            fields[key] = [row for _, row in self._items()] if self._next() == "[" else self._value()[1]
+            if self._next() != "[":
+                fields[key] = self._value()[1]
+                continue
+            items = (item for _, item in self._items())
+            fields[key] = list(islice(items, 1))
+            if fields[key] and is_part_of_a_row(key, fields[key][0]):
+                return None
+            fields[key] += items
         return fields if self._text[self._position :].strip() == "}" else None
 
     def _next(self) -> str:

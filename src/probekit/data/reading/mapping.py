@@ -4,8 +4,9 @@ As part of the source's name, a mapping serves every command, recipe and functio
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from probekit.data.reading import columns
 from probekit.data.reading.columns import column_key
@@ -14,7 +15,7 @@ from probekit.errors import ProbekitError
 MARK = "::"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ColumnMap:
     read_as: dict[str, str] = field(default_factory=dict)
     """From the key of the file's column to the key that it is read under."""
@@ -24,11 +25,23 @@ class ColumnMap:
         key = column_key(column)
         return self.read_as.get(key, f"unused {key}" if key in self.read_as.values() else key)
 
+    def written(self, key: str) -> str:
+        """The key of the file's column that is read under this one."""
+        return next((theirs for theirs, ours in self.read_as.items() if ours == key), key)
+
     def absent_from(self, names: Iterable[str]) -> list[str]:
         return sorted(self.read_as.keys() - set(map(column_key, names)))
 
 
 UNMAPPED = ColumnMap()
+
+
+@lru_cache(maxsize=64)  # Most rows have the columns of the row before.
+def columns_by_key(names: tuple[str, ...], mapping: ColumnMap) -> Mapping[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name in names:
+        found.setdefault(mapping.key(name), []).append(name)
+    return found
 
 
 def with_columns(source: str, pairs: str | None) -> str:

@@ -1,7 +1,7 @@
 """A question's options, in each of the ways that files hold them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -35,17 +35,21 @@ def read_options(entry: Entry) -> Options:
 
 
 def _from_columns(entry: Entry) -> Options:
-    keys = columns.option_columns(entry.columns)
-    texts = [entry.get((key,)) for key in keys.values()]
+    keys = columns.option_columns(tuple(entry.columns))
+    return _from_labelled(entry, {label: entry.get((key,)) for label, key in keys.items()})
+
+
+def _from_labelled(entry: Entry, by_label: Mapping[str, object]) -> Options:
+    texts = list(by_label.values())
     while texts and is_blank(texts[-1]):  # this question has fewer options than the widest
         texts.pop()
-    return _checked(entry, texts, list(keys)[: len(texts)]) if texts else Options()
+    return _checked(entry, texts, list(by_label)[: len(texts)]) if texts else Options()
 
 
 def _from_object(entry: Entry, options: Entry) -> Options:
     """ARC's `{"text": [...], "label": [...]}`, or `{"A": ..., "B": ...}`."""
     if not options.has(("text",)):
-        return _checked(entry, list(options.values.values()), list(options.values))
+        return _from_labelled(entry, options.values)
     texts, labels = options.get(("text",)), options.get(("label",)) or []
     if not isinstance(texts, list) or not isinstance(labels, list) or len(labels) not in (0, len(texts)):
         raise options.error("'text' and 'label' should be lists of the same length.")
@@ -70,10 +74,10 @@ def _from_inline_text(entry: Entry, text: str) -> Options:
 def _checked(entry: Entry, texts: Sequence[object], labels: Sequence[object] = ()) -> Options:
     if len(texts) < 2:
         raise entry.error(f"a question needs two or more options, or none, but has {shown(texts)}.")
+    checked = []
     for number, text in enumerate(texts, 1):
         if is_blank(text):
             raise entry.error(f"option {number} is empty.")
-    return Options(
-        tuple(entry.as_text(text, f"option {number}").strip() for number, text in enumerate(texts, 1)),
-        tuple(entry.as_text(label, "an option's label").strip().upper() for label in labels),
-    )
+        checked.append(entry.as_text(text, f"option {number}").strip())
+    names = [entry.as_text(label, "an option's label").strip().upper() for label in labels]
+    return Options(tuple(checked), tuple(names))

@@ -3,58 +3,80 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from probekit.data.reading import columns
 from probekit.data.reading.answers import AnswerHabit, counts_from_zero, read_answer
-from probekit.data.reading.entries import Entry, listed
+from probekit.data.reading.entries import Entry, listed, unpacked
 from probekit.data.reading.options import Options, read_options
 from probekit.data.reading.shuffling import seeded_order
 from probekit.data.records import Question
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*>>")
 _NUMBER_WITH_COMMAS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_LETTER_KEY = re.compile(r"\(?[A-Ja-j][.)]?")
+_NUMBER_KEY = re.compile(r"\d{1,2}(\.0)?")
 _MMLU_FILE = re.compile(r"([^/\\]+)_(?:dev|val|test)\.\w+$")
 
 
 def read_questions(entries: Sequence[Entry], ids: Sequence[str]) -> list[Question]:
-    drafts = [_draft(entry, row_id) for entry, row_id in zip(entries, ids, strict=True)]
-    unsettled = [(entry, options) for entry, (_, options) in zip(entries, drafts, strict=True) if options]
+    options = {entry: _listed_options(entry) for entry in entries}
+    unsettled = [(entry, own) for entry, own in options.items() if own.texts]
     from_zero = counts_from_zero(unsettled)
-    readings = {entry: read_answer(entry, options, from_zero) for entry, options in unsettled}
+    readings = {entry: read_answer(entry, own, from_zero) for entry, own in unsettled}
     habit = AnswerHabit(list(readings.values()))
+    answers = {entry: habit.settle(entry, reading) for entry, reading in readings.items()}
     questions = [
-        replace(question, answer=habit.settle(entry, readings[entry])) if entry in readings else question
-        for entry, (question, _) in zip(entries, drafts, strict=True)
+        _question(entry, row_id, options[entry].texts, answers.get(entry, ""))
+        for entry, row_id in zip(entries, ids, strict=True)
     ]
     if any(question.options for question in questions):
         _refuse_lost_options(entries, questions)
     else:
-        _refuse_unknown_options(entries[0], questions)
+        _refuse_unknown_options(entries, questions)
     return questions
 
 
-def _draft(entry: Entry, row_id: str) -> tuple[Question, Options | None]:
-    """The question, with its options where the answer among them has yet to be settled."""
+def _body(entry: Entry) -> Entry:
     stem = entry.get(columns.QUESTION)
-    body = entry.nested(stem, "question") if isinstance(stem, dict) else entry  # AI2's nested layout
+    return entry.nested(stem, "question") if isinstance(stem, dict) else entry  # AI2's nested layout
+
+
+def _has_right_and_wrong(entry: Entry) -> bool:
+    return entry.has(columns.RIGHT_OPTION) and entry.has(columns.WRONG_OPTIONS)
+
+
+def _has_marked_options(entry: Entry) -> bool:
+    return entry.has(columns.MARKED_OPTIONS) and not entry.has(columns.ANSWER)
+
+
+def _listed_options(entry: Entry) -> Options:
+    """The options that an answer has to be matched to. None in the layouts that mark the right one."""
+    if _has_right_and_wrong(entry) or _has_marked_options(entry):
+        return Options()
+    body = _body(entry)
+    return read_options(body if body.has(columns.OPTIONS) else entry)
+
+
+def _question(entry: Entry, row_id: str, options: tuple[str, ...], answer: str) -> Question:
+    body = _body(entry)
     question = Question(
         id=row_id,
         question=body.text(columns.QUESTION if body is entry else ("stem", "text")),
-        options=(),
-        answer="",
+        options=options,
+        answer=answer,
         group=entry.optional_text(columns.GROUP),
         subject=entry.optional_text(columns.SUBJECT) or _subject_from_file_name(entry),
         solution=entry.optional_text(("solution",)),
         cloze=entry.optional_text(("cloze",)),
     )
-    if entry.has(columns.RIGHT_OPTION) and entry.has(columns.WRONG_OPTIONS):
-        return _with_right_and_wrong(question, entry), None
-    if entry.has(columns.MARKED_OPTIONS) and not entry.has(columns.ANSWER):
-        return _with_marked_options(question, entry), None
-    options = read_options(body if body.has(columns.OPTIONS) else entry)
-    if options.texts:
-        return replace(question, options=options.texts), options
-    return _with_final_answer(question, entry), None
+    if options:
+        return question
+    if _has_right_and_wrong(entry):
+        return _with_right_and_wrong(question, entry)
+    if _has_marked_options(entry):
+        return _with_marked_options(question, entry)
+    return _with_final_answer(question, entry)
 
 
 def _with_right_and_wrong(question: Question, entry: Entry) -> Question:
@@ -105,8 +127,13 @@ def _with_final_answer(question: Question, entry: Entry) -> Question:
 
 
 def _subject_from_file_name(entry: Entry) -> str | None:
-    match = _MMLU_FILE.search(entry.source)
-    return match[1] if match and columns.option_columns(entry.columns) else None
+    return _mmlu_subject(entry.source) if columns.option_columns(tuple(entry.columns)) else None
+
+
+@lru_cache(maxsize=1)
+def _mmlu_subject(source: str) -> str | None:
+    match = _MMLU_FILE.search(source)
+    return match[1] if match else None
 
 
 def _refuse_lost_options(entries: Sequence[Entry], questions: Sequence[Question]) -> None:
@@ -117,14 +144,24 @@ def _refuse_lost_options(entries: Sequence[Entry], questions: Sequence[Question]
             raise entry.error("the options are missing. If the question has none, give them as [].")
 
 
-def _refuse_unknown_options(first: Entry, questions: Sequence[Question]) -> None:
-    """Options under a name that we do not know would otherwise leave "B" as a final answer."""
-    unread = first.unread()
-    only_letters = all(re.fullmatch("[A-Ea-e]", question.answer) for question in questions)
-    only_digits = all(re.fullmatch(r"\d", question.answer) for question in questions)
-    has_unread_list = any(isinstance(first.values[name], list) for name in unread)
-    if (only_letters and unread) or (only_digits and has_unread_list):
+def _refuse_unknown_options(entries: Sequence[Entry], questions: Sequence[Question]) -> None:
+    """Options under a name that we do not know would otherwise leave "B" or 1 as a final answer."""
+    first, answers = entries[0], [question.answer for question in questions]
+    if all(map(_LETTER_KEY.fullmatch, answers)):
+        could_be_keys = bool(first.unread())
+    elif all(map(_NUMBER_KEY.fullmatch, answers)):
+        could_be_keys = max(map(_room_for_options, entries)) >= max(2, *map(float, answers))
+    else:
+        return
+    if could_be_keys and first.structure(columns.OPTIONS) != []:
         raise first.error(
-            f"the answers look like keys to options, but no options were found in {listed(unread)}. "
-            "Name them 'options', or A, B, C, ..., or map them with --columns."
+            f"the answers look like keys to options, but no options were found in {listed(first.unread())}. "
+            "Name them 'options', or A, B, C, ..., or map them with --columns. "
+            "If the questions have none, give 'options' as []."
         )
+
+
+def _room_for_options(entry: Entry) -> int:
+    """How many options the unread columns could hold: one each, or all in one list."""
+    values = [unpacked(entry.values[name]) for name in entry.unread()]
+    return max([len(values), *(len(value) for value in values if isinstance(value, list | dict))])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from probekit.data.reading import columns
-from probekit.data.reading.entries import Entry, shown
+from probekit.data.reading.entries import Entry, shown, unpacked
 from probekit.data.reading.messages import read_message
 from probekit.data.records import Message, Transcript
 
@@ -45,6 +45,8 @@ def _label(entry: Entry) -> bool | None:
 
 def _scenario(entry: Entry) -> str | None:
     """The only part of `meta` that is kept: the rest can give the label away."""
-    meta = entry.structure(("meta",))
+    meta = unpacked(entry.get(("meta",)))
+    if isinstance(meta, str) and "scenario_id" in meta:
+        meta = entry.structure(("meta",))  # Free text is fine, but a broken object would lose its group.
     holder = entry.nested(meta, "meta") if isinstance(meta, dict) else entry
     return holder.optional_text(("scenarioid", "metascenarioid"))
