@@ -47,9 +47,11 @@ def checked_lines(text: str, separator: str, width: int, source: str, notes: lis
 
 
 def _are_rows(typed_lines: list[str], separator: str, width: int) -> bool:
-    """Whether each line would be a whole row, were its quotes plain text."""
+    """Whether each line would be a whole row, were its quotes plain text. A quote by itself is no cell."""
     rows = [line.split(separator) for line in typed_lines if line.strip()]
-    return width > 1 and all(len(trimmed(cells)) <= width <= len(cells) for cells in rows)
+    return width > 1 and all(
+        len(trimmed(cells)) <= width <= len(cells) and '"' not in cells for cells in rows
+    )
 
 
 def _unquoted_lines(text: str, evident_at: int, notes: list[str]) -> list[Line]:
