@@ -4,29 +4,38 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+if TYPE_CHECKING:
+    from rich.console import Console
 
 Advance = Callable[[int], None]
 SECONDS_BETWEEN_LOG_LINES = 30
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-# Under torchrun every rank would say the same, so only the first speaks.
-_console.quiet = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0"
 _speaker = ""
+
+
+@cache
+def _console() -> "Console":
+    from rich.console import Console  # Slow to import, and `data show` has no use for it.
+
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    # Under torchrun every rank would say the same, so only the first speaks.
+    console.quiet = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK") != "0"
+    return console
 
 
 @contextmanager
 def speaking_as(speaker: str) -> Iterator[None]:
     """For a rank that has work of its own: it speaks, and each line says who did."""
     global _speaker
-    before = _speaker, _console.quiet
-    _speaker, _console.quiet = speaker, False
+    before = _speaker, _console().quiet
+    _speaker, _console().quiet = speaker, False
     try:
         yield
     finally:
-        _speaker, _console.quiet = before
+        _speaker, _console().quiet = before
 
 
 def printable(text: str) -> str:
@@ -35,21 +44,23 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    _console.print(_speaker + printable(message.lstrip("\n") if _speaker else message))
+    _console().print(_speaker + printable(message.lstrip("\n") if _speaker else message))
 
 
 def warn(message: str) -> None:
-    _console.print(f"{_speaker}Warning: {printable(message)}", style="yellow")
+    _console().print(f"{_speaker}Warning: {printable(message)}", style="yellow")
 
 
 @contextmanager
 def bar(label: str, total: int) -> Iterator[Advance]:
     """Show a bar on a terminal, and occasional lines in a log. Yields the function that advances it."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
     started = logged = time.monotonic()
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    live = _console.is_terminal and not _speaker
+    live = _console().is_terminal and not _speaker
     with Progress(
-        *columns, TimeRemainingColumn(), console=_console, transient=True, disable=not live
+        *columns, TimeRemainingColumn(), console=_console(), transient=True, disable=not live
     ) as bars:
         task = bars.add_task(printable(label), total=total)
 

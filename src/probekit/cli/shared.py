@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import asdict
+from dataclasses import fields, is_dataclass
 from functools import reduce, wraps
 from typing import Any, TypeVar, get_args
 
@@ -108,7 +108,15 @@ def run(job: Callable[[], Result], as_json: bool, show: Callable[[Result], None]
     if ranks.rank():  # Every rank has the same result.
         return result
     if as_json:
-        click.echo(json.dumps(asdict(result), default=str, allow_nan=False))
+        click.echo(json.dumps(result, default=_as_json, allow_nan=False))
     else:
         show(result)
     return result
+
+
+def _as_json(value: Any) -> Any:
+    return (
+        {field.name: getattr(value, field.name) for field in fields(value)}
+        if is_dataclass(value)
+        else str(value)
+    )
