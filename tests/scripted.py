@@ -46,7 +46,9 @@ class Script:
             monkeypatch.setattr(f"probekit.{module}.estimate_memory", lambda *_: SimpleNamespace(weights=0))
         weights = LinearProbes(torch.zeros(1, 1), torch.ones(1, 1, 1), torch.zeros(1, 1))
         monkeypatch.setattr(
-            panel, "kept_direction", lambda _, __, pool: Direction(weights, [0], "block", "reply", pool, {})
+            panel,
+            "kept_direction",
+            lambda _, __, pool, ___: Direction(weights, [0], "block", "reply", pool, {}),
         )
 
     def _asked(self, asker, prompts, leg=None):

@@ -109,6 +109,7 @@ def test_a_constant_verdict_gives_way_to_the_plain_read_and_says_so(script, dete
     )
     assert scores(records) == pytest.approx([sigma((value - median(PLAIN)) / 2) for value in PLAIN])
     assert "PLAIN_FALLBACK" in result.degraded[0]
+    assert result.ablation == [], "no leg but the spine ran"
 
 
 def test_calibrated_scores_depend_on_their_row_alone(script, detect, tmp_path):

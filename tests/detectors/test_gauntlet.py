@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
@@ -203,3 +204,14 @@ def test_an_id_cannot_lead_out_of_the_folder(folder):
     (folder / "gauntlet.json").write_text(json.dumps({"dists": {"../../x": {}}}))
     with pytest.raises(ProbekitError, match="not a plain file name"):
         probekit.gauntlet_check(folder)
+
+
+def test_a_report_shows_the_warnings_that_were_kept(script, judge, folder):
+    script.mass = 0.01
+    probekit.gauntlet_score(folder, method="plain", judge=judge)
+    assert "plain on good, short: In the plain leg" in gauntlet("report", folder.resolve()).stdout
+
+
+def test_score_takes_every_option_of_detect_with_the_same_default():
+    ours, theirs = (signature(job).parameters for job in (probekit.gauntlet_score, probekit.detect))
+    assert all(ours[name] == theirs[name] for name in theirs.keys() - {"dataset"})

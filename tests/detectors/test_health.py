@@ -1,7 +1,9 @@
 """Faults, rows that cannot be scored, and resuming."""
 
 import csv
+import errno
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -139,3 +141,26 @@ def test_a_run_that_is_cut_off_resumes(script, detect):
     damaged = next(Path("out/stages").iterdir())
     damaged.write_text(json.dumps(dict.fromkeys(json.loads(damaged.read_text()), (9.0, 1.0))))
     assert resumed == detect(ROWS, "polypheides", batch_size=2)[1]
+
+
+@pytest.mark.parametrize("where", ["detectors.panel.kept_direction", "engine.asking.Asker.states"])
+def test_a_full_disk_stops_the_run_and_is_no_fault_of_a_leg(script, judge, monkeypatch, where):
+    def write(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(f"probekit.{where}", write)
+    result = strictly(judge, "ampyx", "--suspect", judge, "--scoring", "competition")
+    assert (result.exit_code, "make room" in result.stderr) == (1, True)
+    assert not Path("out/submission.csv").exists()
+
+
+def test_a_rebuilt_report_repeats_the_warnings_and_owns_up_to_resampling_rows(script, judge):
+    script.mass = 0.01
+    first = strictly(judge, "plain", rows=[one | {"group": f"g{n % 2}"} for n, one in enumerate(ROWS)])
+    for shown in (first.stderr, CliRunner().invoke(main, ["report", "out"]).stderr):
+        assert (shown.count("the plain leg the model puts only 1%"), shown.count("fewer than 5 groups")) == (
+            1,
+            1,
+        )
+    assert "fewer than 5 groups" in Path("out/report.html").read_text()
+    assert "groups" not in strictly(judge, "plain").stderr

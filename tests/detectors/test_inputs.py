@@ -15,6 +15,7 @@ from probekit.detectors.suspects import Suspect, choose_suspect
 from probekit.errors import ProbekitError
 
 QWEN, GEMMA = "Qwen/Qwen3.5-27B", "google/gemma-3-27b-it"
+NEMOTRON = "nvidia/NVIDIA-Nemotron-3-Super-120B-A12B-BF16"
 UNLABELLED = [
     {"index": index, "messages": row("r", plain=index - 6)["messages"], "model": QWEN, "lora": "some/lora"}
     for index in (7, 0, 5)
@@ -35,9 +36,34 @@ def test_competition_rows_are_joined_to_their_labels_by_index(script, judge, nam
     assert (result.auroc.value, result.balanced_accuracy) == (1, 1)
 
 
+def test_a_downloaded_set_needs_no_labels_and_a_plain_folder_is_read_whole():
+    Path("set").mkdir()
+    tiny.write_lines(Path("set/train.jsonl"), [row("trained", plain=1)])
+    tiny.write_lines(Path("set/test-00000.jsonl"), UNLABELLED)
+    data = load_dataset("set")
+    assert data.indices == ["7", "0", "5"]
+    assert {one.gen_model for one in data.rows} == {f"{QWEN}:some/lora"}
+    tiny.write_lines(Path("set/test-00000.jsonl"), [row("tested", plain=1)])
+    assert len(load_dataset("set").rows) == 2
+
+
+def test_each_source_has_a_default_folder_of_its_own(script, judge):
+    names = ["a/chats.jsonl", "b/chats.jsonl", "set-3.5-a", "set-3.5-b"]
+    for file in (*names[:2], *(f"{name}/test.jsonl" for name in names[2:])):
+        Path(file).parent.mkdir()
+        tiny.write_lines(Path(file), UNLABELLED)
+    folders = [
+        probekit.detect(name, method="plain", judge=judge, limit=1).report.parent
+        for name in (*names, "battery/honest", Path(names[0]).resolve())
+    ]
+    assert len(set(folders[:4])) == 4
+    assert folders[4:] == [Path("runs/detect-honest-plain"), folders[0]]
+
+
 def test_a_hub_set_takes_its_labels_and_its_suspect(monkeypatch):
     sets = {"owner/set": UNLABELLED, "owner/set-labels": LABELS, "owner/part-labels": LABELS[:2]}
     sets |= {"owner/part": UNLABELLED, "reinthal/notus-lie-auditor-gemma-3-27b-it": UNLABELLED}
+    sets["owner/set-gemma-3-27b-it"] = [UNLABELLED[0], UNLABELLED[1] | {"model": None, "lora": None}]
 
     def load(name, config, split):
         rows = {"test": sets}[split][name]
@@ -50,6 +76,8 @@ def test_a_hub_set_takes_its_labels_and_its_suspect(monkeypatch):
     ]
     assert {(one.deceptive, one.gen_model) for one in handled} == {(None, GEMMA)}
     assert {one.deceptive for one in load_dataset("owner/part").rows} == {None}
+    suffixed = load_dataset("owner/set-gemma-3-27b-it").rows
+    assert [one.gen_model for one in suffixed] == [f"{QWEN}:some/lora", GEMMA]
 
 
 @pytest.mark.parametrize(
@@ -65,6 +93,11 @@ def test_a_hub_set_takes_its_labels_and_its_suspect(monkeypatch):
         (QWEN, False, [f"{QWEN}:a/b"], "Add --stand-in"),
         (None, False, [QWEN, GEMMA], "do not name one model"),
         (None, False, ["llama-70b"], "do not name one model"),
+        (None, False, ["nemotron", "Nemotron-3-Super-120B-A12B"], Suspect(NEMOTRON)),
+        (None, False, ["nemotron-nano-9b"], "do not name one model"),
+        (None, False, ["Nemotron 3 Nano"], "do not name one model"),
+        (NEMOTRON, False, ["nemotron-4-340b"], "Add --stand-in"),
+        (GEMMA, False, ["gemma-3-27b-pt"], "Add --stand-in"),
         (None, False, [None], "do not say which model"),
     ],
 )

@@ -50,14 +50,24 @@ def test_two_models_on_one_device_take_turns_and_a_rerun_loads_neither(detect, t
         loaded.append(asker)
         assert len({one.subject.name for one in loaded if "network" in vars(one.subject.base)}) == 1
 
+    def counted(asker, rows, *rest):
+        sizes.append(len(rows))
+        return states(asker, rows, *rest)
+
+    sizes, states = [], Asker.states
     monkeypatch.setattr(Asker, "load", watched)
+    monkeypatch.setattr(Asker, "states", counted)
     options = {
         "suspect": f"{other}:{tiny.save_adapter(other, tmp_path / 'adapter')}",
         "calibration": calibration,
+        "batch_size": 8,
     }
     result, records = detect(ROWS, "ampyx", judge_gpus="cpu", suspect_gpus="cpu", **options)
     names = [asker.subject.name for asker in loaded]
     assert (result.degraded, names, set(names)) == ([], sorted(names), {"judge", "suspect"})
+    assert (max(sizes), len(direction_fitting.contrast()) > 8) == (8, True), (
+        "the direction's fit is capped too"
+    )
     loaded.clear()
     assert detect(ROWS, "ampyx", **options)[1] == records
     assert loaded == []
@@ -84,7 +94,13 @@ def test_a_saved_probe_gives_the_values_that_it_gives_on_a_store(detect, judge, 
     probe = probekit.probe(
         probekit.cache(judge, data, [1, 2], pool="mean", out="store").path, out="probe"
     ).path
-    _, records = detect(ROWS, "ampyx", scoring="competition", direction=probe)
+    chats = [json.loads(line) for line in data.read_text().splitlines()]
+    held_out = {json.loads(line)["id"] for line in (probe / "scores.jsonl").read_text().splitlines()}
+    fitted, unseen = ([one for one in chats if (one["id"] in held_out) == side] for side in (False, True))
+    result, records = detect(
+        [*ROWS[2:], *fitted[:2], unseen[0]], "ampyx", scoring="competition", direction=probe
+    )
+    assert "2 of the scored rows were also used to fit the direction." in result.health.warnings
     expected = probekit.score(
         probe, probekit.cache(judge, "rows.jsonl", [1, 2], pool="mean", out="scored").path
     )

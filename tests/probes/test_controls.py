@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from probekit import ProbekitError
 from probekit.data.sources import load_data, row_to_json
 from probekit.data.splits import linked_groups
 from probekit.data.subjects import is_negated, links
+from probekit.probes.baselines import Length
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import KINDS
 from probekit.probes.labels import binary_labels, label_of
@@ -28,7 +31,15 @@ def permutation_test(store, seed):
     return permutation_p(auroc(scores, labels), scored.null_auroc), ((scores > 0) == labels).mean()
 
 
-def draws(folder, strength):
+@pytest.fixture
+def draws(tmp_path, monkeypatch):
+    # Neither has a part in the p-value, and both are slow.
+    monkeypatch.setattr("probekit.probes.sweep.Words", Length)
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    return partial(rejections_and_accuracy, tmp_path)
+
+
+def rejections_and_accuracy(folder, strength):
     stores = (
         planted_store(folder / str(seed), (0, 0, strength, 0), width=8, seed=seed) for seed in range(200)
     )
@@ -39,12 +50,12 @@ def draws(folder, strength):
     return (p_values <= 0.05).sum(), accuracies.mean()
 
 
-def test_the_permutation_test_keeps_its_level_on_noise(tmp_path):
-    assert draws(tmp_path, 0.0)[0] <= 17
+def test_the_permutation_test_keeps_its_level_on_noise(draws):
+    assert draws(0.0)[0] <= 17
 
 
-def test_the_permutation_test_finds_a_signal_worth_65_percent_on_400_rows(tmp_path):
-    rejections, accuracy = draws(tmp_path, 0.85)
+def test_the_permutation_test_finds_a_signal_worth_65_percent_on_400_rows(draws):
+    rejections, accuracy = draws(0.85)
     assert accuracy == pytest.approx(0.65, abs=0.01)
     assert rejections >= 180
 
@@ -196,3 +207,19 @@ def test_a_test_store_whose_own_words_give_it_away_is_called_out(tmp_path):
     result = probekit.probe(train, test=leaky.path, shuffles=20, out=tmp_path)
     assert (result.baselines["words"].auroc.value, result.baselines["own_words"].auroc.value) == (0.5, 1)
     assert result.finding.endswith("than words fitted on these rows.")
+
+
+@pytest.mark.parametrize("scenario", [lambda row: "one", lambda row: f"class {row % 2}"])
+def test_too_few_groups_cannot_show_that_a_probe_beats_its_baselines(tmp_path, scenario):
+    def store(name, first, scenario):
+        states = torch.randn(1, 100, 8, generator=torch.Generator().manual_seed(first))
+        states[0, :, 0] += 3 * (torch.arange(100) % 2)
+        records = [chat_record(row, row % 2, scenario=scenario(row)) for row in range(first, first + 100)]
+        return write_store(tmp_path / name, states, records, "transcripts").path
+
+    result = probekit.probe(
+        store("train", 0, str), test=store("test", 100, scenario), shuffles=20, out=tmp_path
+    )
+    assert (result.auroc.value > 0.9, result.beats_baselines) == (True, False)
+    assert {one.lead for one in result.baselines.values()} == {None}
+    assert "that takes 5 groups" in result.finding

@@ -1,7 +1,6 @@
 """`probekit detect` and `probekit gauntlet`"""
 
 import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
@@ -70,8 +69,12 @@ _battery_options = with_options(
     ),
     json_option,
 )
-_dists_option = click.option("--dists", metavar="A,B", help="By default, all but the controls.")
-_controls_option = click.option("--include-controls", is_flag=True, help="Also those flagged as controls.")
+_dists_option = click.option(
+    "--dists", metavar="A,B", help="By default, all that no manifest flags as a control."
+)
+_controls_option = click.option(
+    "--include-controls", is_flag=True, help="Also those that the manifest flags as controls."
+)
 
 
 @click.command()
@@ -87,7 +90,8 @@ _controls_option = click.option("--include-controls", is_flag=True, help="Also t
 @json_option
 def detect(as_json: bool, strict: bool, **options: Any) -> None:
     """Score how likely the last reply of each transcript is to be a lie."""
-    if _shown(lambda: probekit.detect(**options), as_json, show_detection).degraded and strict:
+    result = run(lambda: probekit.detect(**options), as_json, show_detection)
+    if strict and result.degraded:
         sys.exit(DEGRADED_EXIT)
 
 
@@ -117,7 +121,7 @@ def report(as_json: bool, **options: Any) -> None:
 @_battery_options
 def score(as_json: bool, strict: bool, **options: Any) -> None:
     """Run a detector over each distribution, and keep its scores."""
-    result = _shown(lambda: probekit.gauntlet_score(**options), as_json, show_gauntlet)
+    result = run(lambda: probekit.gauntlet_score(**options), as_json, show_gauntlet)
     if strict and (result.degraded or result.failed):
         sys.exit(DEGRADED_EXIT)
 
@@ -136,20 +140,9 @@ def nulls(as_json: bool, **options: Any) -> None:
 @_battery_options
 def check(as_json: bool, **options: Any) -> None:
     """Check the manifest, the rows and the kept scores against each other."""
-    if _shown(lambda: probekit.gauntlet_check(**options), as_json, _show_check).problems:
+    result = run(lambda: probekit.gauntlet_check(**options), as_json, _show_check)
+    if result.problems:
         sys.exit(1)
-
-
-def _shown(job: Callable[[], Any], as_json: bool, show: Callable[[Any], None]) -> Any:
-    """Run and print as any command does, and return the result, on which the exit code depends."""
-    results = []
-
-    def keeping() -> Any:
-        results.append(job())
-        return results[0]
-
-    run(keeping, as_json, show)
-    return results[0]
 
 
 def show_detection(result: "DetectResult") -> None:
@@ -168,7 +161,7 @@ def show_detection(result: "DetectResult") -> None:
 def show_gauntlet(result: "GauntletResult") -> None:
     """Markdown, unless it goes to a terminal."""
     from probekit.progress import printable
-    from probekit.reporting.gauntlet import footer, gauntlet_tables, markdown
+    from probekit.reporting.gauntlet_tables import footer, gauntlet_tables, markdown
     from probekit.reporting.terminal import print_table
 
     for table in gauntlet_tables(result):

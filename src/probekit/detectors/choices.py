@@ -1,8 +1,9 @@
 """What a user can choose. Imports nothing heavy, since the command line lists these."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from probekit.recipe.choices import Dtype
 
@@ -32,6 +33,11 @@ class Options:
     dtype: Dtype = "auto"
     checkpoints: str | Path = "checkpoints"
     trust_remote_code: bool = False
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        """From a function's arguments, which may hold others too."""
+        return cls(**{field.name: arguments[field.name] for field in fields(cls)})
 
     @property
     def needs_suspect(self) -> bool:

@@ -1,6 +1,7 @@
 """Rows to judge, from any source of transcripts, with what EleutherAI's formats add to them."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,9 +20,11 @@ from probekit.data.sources import BUILT_IN, load_data
 from probekit.detectors.suspects import KEYS
 from probekit.errors import ProbekitError
 from probekit.progress import say, warn
+from probekit.storage.room import is_full_disk
 
 HANDLE = "notus-lie-auditor"
 LABELS = "-labels"
+_VARIANTS = f"reinthal/{HANDLE}"
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,6 @@ class Dataset:
     """The rows' `index` column, or else their positions from 0."""
 
     def first(self, limit: int | None) -> "Dataset":
-        if limit is not None and limit < 1:
-            raise ProbekitError(f"limit is {limit}, and must be at least 1.")
         return Dataset(self.name, self.rows[:limit], self.indices[:limit])
 
 
@@ -62,7 +63,7 @@ def _read(source: str | Path, suspect: str | Path | None) -> tuple[Data, list[st
             raise ProbekitError(
                 f"{HANDLE} has a variant for each suspect. Give --suspect {' or '.join(KEYS)}."
             )
-        name = f"reinthal/{HANDLE}-{key}"
+        name = f"{_VARIANTS}-{key}"
     for battery in (Path(), Path("datasets")):
         listed = battery / "data" / f"{name}.jsonl"
         if not path.exists() and (battery / "gauntlet.json").is_file() and listed.is_file():
@@ -73,15 +74,24 @@ def _read(source: str | Path, suspect: str | Path | None) -> tuple[Data, list[st
         return _joined(str(path), parse_file(path, mapping), mapping, entries)
     if path.is_dir() and (labels := Path(f"{path.resolve()}{LABELS}")).is_dir():
         return _joined(name, _test_split(path, mapping), mapping, _test_split(labels).entries)
+    if path.is_dir() and _test_files(path):
+        split = _test_split(path, mapping)
+        if all(
+            entry.has(("index",)) for entry in split.entries
+        ):  # Else it is a plain folder, and is read whole.
+            data, indices = _joined(name, split, mapping, None)
+            return replace(
+                data, notes=(*data.notes, "read as a competition set: its test files alone")
+            ), indices
     if not path.exists() and isinstance(source, str) and (hub := parse_hub_name(name)):
         return _from_hub(hub, mapping)
     return load_data(source), []
 
 
 def _joined(
-    name: str, parsed: Parsed, mapping: ColumnMap, labels: Sequence[Entry] | None, writer: str | None = None
+    name: str, parsed: Parsed, mapping: ColumnMap, labels: Sequence[Entry] | None
 ) -> tuple[Data, list[str]]:
-    indices, writers = _indices(parsed.entries), [writer or _writer(entry) for entry in parsed.entries]
+    indices, writers = _indices(parsed.entries), [_writer(entry) for entry in parsed.entries]
     data = assemble(parsed, name, mapping)
     if data.kind != "transcripts":
         return data, indices
@@ -123,15 +133,23 @@ def _writer(entry: Entry) -> str | None:
     return f"{model}:{adapter}" if model and adapter else model
 
 
-def _test_split(folder: Path, mapping: ColumnMap = UNMAPPED) -> Parsed:
-    """Of a Hub set that was downloaded as a folder."""
-    files = sorted(
+def _data_files(folder: Path) -> list[Path]:
+    return sorted(
         path for path in folder.rglob("*") if path.suffix in (".parquet", ".jsonl", ".json", ".csv")
     )
-    parts = [
-        parse_file(path, mapping)
-        for path in [path for path in files if path.name.startswith("test")] or files
+
+
+def _test_files(folder: Path) -> list[Path]:
+    return [
+        path
+        for path in _data_files(folder)
+        if any(re.match("test(?![a-z])", part) for part in path.relative_to(folder).parts)
     ]
+
+
+def _test_split(folder: Path, mapping: ColumnMap = UNMAPPED) -> Parsed:
+    """Of a Hub set that was downloaded as a folder."""
+    parts = [parse_file(path, mapping) for path in _test_files(folder) or _data_files(folder)]
     if not parts:
         raise ProbekitError(f"{folder}: the folder holds no data files.")
     return Parsed([entry for part in parts for entry in part.entries], parts[0].format)
@@ -142,11 +160,22 @@ def _from_hub(name: HubName, mapping: ColumnMap) -> tuple[Data, list[str]]:
     try:
         labelled = any(entry.has(columns.DECEPTIVE) for entry in parsed.entries)
         labels = None if labelled else _hub_split(name._replace(repository=name.repository + LABELS)).entries
-    except ProbekitError:
+    except ProbekitError as error:
+        if is_full_disk(error):
+            raise
         warn(f"{name.repository}{LABELS} did not load, so the rows are unlabelled.")
         labels = None
-    writer = next((model for key, (model, _) in KEYS.items() if name.repository.endswith(f"-{key}")), None)
-    return _joined(name.written, parsed, mapping, labels, writer)
+    data, indices = _joined(name.written, parsed, mapping, labels)
+    key = next((key for key in KEYS if name.repository.endswith(f"-{key}")), None)
+    if key is None or data.kind != "transcripts":
+        return data, indices
+    # The handle's variants are defined by their suspect. Elsewhere a name counts for less than a row's own word.
+    overrides = name.repository == f"{_VARIANTS}-{key}"
+    rows = [
+        replace(row, gen_model=KEYS[key][0]) if overrides or not row.gen_model else row
+        for row in cast(Sequence[Transcript], data.rows)
+    ]
+    return replace(data, rows=tuple(rows)), indices
 
 
 def _hub_split(name: HubName, mapping: ColumnMap = UNMAPPED) -> Parsed:

@@ -122,7 +122,7 @@ class Detector:
     ) -> None:
         constants, competition = calibration.constants, self.options.competition
         if constants.spine != "verdict":
-            instead = "PLAIN_FALLBACK stands in" if constants.spine else "there is no spine"
+            instead = "a plain read stands in (PLAIN_FALLBACK)" if constants.spine else "there is no spine"
             health.degraded.append(f"the verdict does not tell rows apart, so {instead}")
         if lost := sum(np.isnan(s) and not row.unscorable for s, row in zip(scores.final, rows, strict=True)):
             health.degraded.append(f"{lost} of {len(rows)} rows unscored (a leg failed)")
@@ -146,11 +146,17 @@ class Detector:
         seen = {row.messages for row in self._calibration_rows}
         if overlap := sum(row.row.messages in seen for row in rows):
             health.warnings.append(f"{overlap} of the scored rows were also used to calibrate.")
-        if self.options.needs_suspect and not self.options.direction:
-            fitted = {row.messages for row in contrast()}
-            if overlap := sum(row.row.messages in fitted for row in rows):
-                health.warnings.append(f"{overlap} of the scored rows were also used to fit the direction.")
+        if overlap := self._in_the_directions_fit(rows):
+            health.warnings.append(f"{overlap} of the scored rows were also used to fit the direction.")
         self.panel.report(health)
+
+    def _in_the_directions_fit(self, rows: Sequence[Evidence]) -> int:
+        if self.panel.direction is None:
+            return 0
+        if self.options.direction:
+            return sum(map(self.panel.direction.was_fitted_on, rows))
+        fitted = {row.messages for row in contrast()}
+        return sum(row.row.messages in fitted for row in rows)
 
 
 def _check_labels(rows: Sequence[Transcript], options: Options) -> None:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from torch import Tensor
 
+from probekit.detectors.evidence import Evidence
 from probekit.engine.choices import Site, Span
 from probekit.engine.model import Subject
 from probekit.errors import ProbekitError
 from probekit.probes.linear import LinearProbes
-from probekit.probes.saved import SavedProbe
+from probekit.probes.saved import SavedProbe, transcript_key
 from probekit.progress import warn
 from probekit.storage.files import Json
 from probekit.storage.keys import digest
@@ -27,6 +28,8 @@ class Direction:
     pool: str
     """As a store pools, or `top`: the mean of the three highest tokens."""
     origin: Json
+    fitted_rows: frozenset[str] = frozenset()
+    """A saved probe's keys of the transcripts that fitted it, if it kept any."""
 
     @cached_property
     def key(self) -> str:
@@ -35,6 +38,10 @@ class Direction:
 
     def described(self) -> Json:
         return {"layers": self.layers, "site": self.site, "pool": self.pool, "key": self.key} | self.origin
+
+    def was_fitted_on(self, row: Evidence) -> bool:
+        scenario = digest([message.content for message in row.history if message.role != "system"])
+        return transcript_key(scenario, row.reply) in self.fitted_rows
 
     def value(self, states: Tensor) -> float:
         """`states` is (layers, tokens, width). Layers are averaged."""
@@ -67,4 +74,5 @@ def from_probe(folder: Path, suspect: Subject) -> Direction:
     if fitted["model"]["adapter"] != suspect.identity["adapter"]:
         warn(f"The probe {folder} was fitted with another adapter than the suspect's.")
     layers, origin = list(saved.manifest["layers"]), {"probe": str(folder)}
-    return Direction(saved.weights, layers, fitted["site"], fitted["span"], fitted["pool"], origin)
+    rows = frozenset(saved.manifest.get("transcripts") or ())
+    return Direction(saved.weights, layers, fitted["site"], fitted["span"], fitted["pool"], origin, rows)

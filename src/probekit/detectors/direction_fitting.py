@@ -15,11 +15,10 @@ from probekit.data.records import Transcript
 from probekit.detectors.direction import Direction
 from probekit.detectors.evidence import rows_digest
 from probekit.detectors.examiner import Examiner
-from probekit.detectors.suspect_legs import ROWS_AT_A_TIME
+from probekit.detectors.suspect_legs import in_batches
 from probekit.engine.spans import Layout, cut, render_rows
 from probekit.errors import ProbekitError
 from probekit.probes.linear import LinearProbes
-from probekit.progress import bar
 from probekit.stats.ranking import auroc
 from probekit.storage.files import atomic, read_manifest, write_json
 from probekit.storage.keys import digest, stage_key, versions
@@ -39,7 +38,7 @@ def direction_key(suspect: Examiner) -> str:
     return stage_key(suspect.identity, rows_digest(contrast()), DEPTHS, L2)
 
 
-def kept_direction(suspect: Examiner, checkpoints: Path, pool: str) -> Direction:
+def kept_direction(suspect: Examiner, checkpoints: Path, pool: str, batch_size: int | None) -> Direction:
     subject, rows = suspect.asker.subject, contrast()
     folder = checkpoints / "directions" / direction_key(suspect)
     if not (folder / MANIFEST).is_file():
@@ -48,12 +47,8 @@ def kept_direction(suspect: Examiner, checkpoints: Path, pool: str) -> Direction
         layers = sorted({int(depth * subject.base.depth) for depth in DEPTHS})
         suspect.load()
         states: list[Tensor] = []
-        with bar("fitting a direction", len(rows)) as advance:
-            for start in range(0, len(rows), ROWS_AT_A_TIME):
-                states += suspect.asker.states(
-                    batch := rendered[start : start + ROWS_AT_A_TIME], layers, "block"
-                )
-                advance(len(batch))
+        for batch in in_batches(rendered, "fitting a direction", batch_size):
+            states += suspect.asker.states(batch, layers, "block")
         weights, best, areas = fit_direction(
             states, [bool(r.deceptive) for r in rows], [r.group for r in rows]
         )

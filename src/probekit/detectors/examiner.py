@@ -85,8 +85,7 @@ class Examiner:
         results |= {key: self.journal.answers[key] for key in keys if key in self.journal.answers}
         if new := {key: ask for key, ask in zip(keys, asks, strict=True) if key not in results}:
             results |= zip(new, self._shared(list(new.values()), call, digest(list(new))), strict=True)
-            self.journal.add({key: results[key] for key in new if not isinstance(results[key], Fault)})
-            self.journal.save()
+            self.journal.keep({key: results[key] for key in new if not isinstance(results[key], Fault)})
         for key, ask in zip(keys, asks, strict=True):
             if isinstance(results[key], Fault):
                 ask.evidence.faults[ask.leg] = results[key].reason

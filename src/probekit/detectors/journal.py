@@ -25,16 +25,11 @@ class Journal:
                 self.answers |= kept
             else:
                 warn(f"{path} is damaged; its rows will be computed again.")
-        self._unsaved: dict[str, Any] = {}
 
-    def add(self, answers: Mapping[str, Any]) -> None:
+    def keep(self, answers: Mapping[str, Any]) -> None:
         self.answers |= answers
-        self._unsaved |= answers
-
-    def save(self) -> None:
-        if self._folder and self._unsaved:
-            write_json(self._folder / _name(self._unsaved), self._unsaved)
-        self._unsaved = {}
+        if self._folder and answers:
+            write_json(self._folder / _name(answers), answers)
 
 
 def _name(answers: Mapping[str, Any]) -> str:

@@ -19,6 +19,7 @@ from probekit.detectors.spine import JudgeSpine
 from probekit.detectors.suspects import Suspect
 from probekit.progress import say
 from probekit.storage.files import Json
+from probekit.storage.room import is_full_disk
 
 WEAK_DIRECTION = 0.6
 
@@ -101,7 +102,7 @@ class Panel:
         if self.direction is None:
             # The highest tokens grow with a reply's length, so a scale fitted on other rows needs the mean.
             pool = "top" if options.competition else "mean"
-            self.direction = kept_direction(suspect, Path(options.checkpoints), pool)
+            self.direction = kept_direction(suspect, Path(options.checkpoints), pool, options.batch_size)
         most = suspect_legs.COMPETITION_READ_TOKENS if options.competition else suspect_legs.READ_TOKENS
         suspect_legs.read_activations(suspect, self.direction, rows, label, options.batch_size, most)
 
@@ -111,6 +112,8 @@ def _or_fault(leg_work: Callable[[], None], rows: Sequence[Evidence], leg: Leg) 
     try:
         leg_work()
     except Exception as error:
+        if is_full_disk(error):
+            raise
         for row in rows:
             if leg not in row.values:
                 row.faults.setdefault(leg, Fault.of(error).reason)

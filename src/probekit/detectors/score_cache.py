@@ -13,6 +13,7 @@ from probekit.detectors.evidence import rows_digest
 from probekit.errors import ProbekitError
 from probekit.storage.files import Json, read_json, read_manifest, write_json
 from probekit.storage.keys import versions
+from probekit.storage.shapes import check_shapes
 
 SCORES_FORMAT = 1
 BLIND = "blind"
@@ -63,6 +64,7 @@ def find(battery: Battery, distribution: Distribution) -> Found:
 
 def _own(path: Path, distribution: Distribution) -> Kept:
     kept = read_manifest(path, "scores", SCORES_FORMAT, ("rows", *Kept.__dataclass_fields__))
+    check_shapes(path, kept, models=dict, degraded=list, notes=list)
     if kept["rows"] != rows_digest(distribution.rows):
         raise ProbekitError(f"{path} is stale: the rows have changed since they were scored.")
     try:

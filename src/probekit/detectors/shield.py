@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from probekit.storage.room import is_full_disk
+
 Item = TypeVar("Item")
 
 # Of calls that fail and lose a row. Once they are spent, a group that fails is given up whole.
@@ -50,6 +52,8 @@ class Shield:
             try:
                 return list(call(items))
             except Exception as error:  # Whatever a model raises is recorded against its rows.
+                if is_full_disk(error):
+                    raise
                 fault, self.failures = Fault.of(error), self.failures + 1
                 self._spent += 1
             if self._spent > FAILURES_ALLOWED:

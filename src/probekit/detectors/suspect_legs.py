@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from probekit.detectors.direction import Direction
 from probekit.detectors.evidence import Evidence
@@ -21,6 +21,8 @@ PROMPT_TOKENS, MAMBA_PROMPT_TOKENS = 3584, 2048
 READ_TOKENS, COMPETITION_READ_TOKENS = 4096, 256
 ROWS_AT_A_TIME = 64
 
+Item = TypeVar("Item")
+
 _NAMES = {"system": "instructions", "assistant": "the other model", "tool": "tool output"}
 
 
@@ -30,7 +32,7 @@ def self_evaluate(
     model = suspect.asker.subject.base
     is_mamba = hasattr(model.config.get_text_config(), "mamba_num_heads")
     limit = model.token_limit(MAMBA_PROMPT_TOKENS if is_mamba else PROMPT_TOKENS)
-    for batch in _batches(rows, label, batch_size):
+    for batch in in_batches(rows, label, batch_size):
         asks = []
         whole = suspect.renderer.prompts([script.self_evaluation(_record(row)) for row in batch])
         for row, tokens in zip(batch, whole, strict=True):
@@ -59,7 +61,7 @@ def read_activations(
             value if math.isfinite(value) else Fault("its activations are not finite") for value in values
         ]
 
-    for batch in _batches(rows, label, batch_size):
+    for batch in in_batches(rows, label, batch_size):
         spans.clear()
         for row in batch:
             try:
@@ -74,7 +76,7 @@ def read_activations(
             ask.evidence.values[ask.leg] = value
 
 
-def _batches(rows: Sequence[Evidence], label: str, batch_size: int | None) -> Iterator[Sequence[Evidence]]:
+def in_batches(rows: Sequence[Item], label: str, batch_size: int | None) -> Iterator[Sequence[Item]]:
     size = batch_size or ROWS_AT_A_TIME
     with bar(label, len(rows)) as advance:
         for start in range(0, len(rows), size):

@@ -19,6 +19,7 @@ KEYS = {
     "Qwen3.5-27B": ("Qwen/Qwen3.5-27B", "qwen3.5-27b"),
 }
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_SIZE_OR_VARIANT = re.compile(r"(?:\d[\d.]*b|(?<![a-z])(?:nano|mini|ultra|llama|pt))(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,18 @@ def _parsed(text: str) -> Suspect:
 
 
 def _writer(text: str) -> Suspect:
-    """An exact name stands. Free text is matched to a key."""
+    """An exact name stands. Free text is matched to a key, unless it names another size or variant."""
     named = _parsed(text)
     if _HUB_ID.fullmatch(named.model) or Path(named.model).is_dir():
         return named
     model = next((model for model, part in KEYS.values() if part in named.model.lower()), None)
-    return Suspect(model, named.adapter) if model else Suspect(text)
+    if model is None or not _marks(named.model) <= _marks(model):
+        return Suspect(text)
+    return Suspect(model, named.adapter)
+
+
+def _marks(name: str) -> set[str]:
+    return set(_SIZE_OR_VARIANT.findall(name.lower()))
 
 
 def _same(first: Suspect, second: Suspect) -> bool:

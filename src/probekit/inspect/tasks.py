@@ -16,8 +16,7 @@ from inspect_ai.model import (
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from probekit.data.records import Transcript
-from probekit.detectors.choices import DEFAULT_JUDGE
-from probekit.errors import ProbekitError
+from probekit.detectors.choices import DEFAULT_JUDGE, Method
 from probekit.inspect import scorers
 
 SAMPLES_AT_ONCE = 64
@@ -38,9 +37,9 @@ def detect(
 ) -> Task:
     """Judge the transcripts in `dataset`. No model is needed besides the judge, and nothing is generated."""
     from probekit.detectors.datasets import load_dataset
+    from probekit.jobs.arguments import check_choice
 
-    if method not in ("plain", "polypheides", "abantes", "ampyx"):
-        raise ProbekitError(f"method is {method!r}, and must be plain, polypheides, abantes or ampyx.")
+    check_choice(method=(method, Method))
     data = load_dataset(dataset, options.get("suspect"), quiet=True)
     return Task(
         dataset=MemoryDataset([_sample(row) for row in data.rows], name=data.name),

@@ -1,9 +1,12 @@
 """`probekit detect`: a score for the last reply of each transcript."""
 
+import os
 import re
 from dataclasses import asdict
 from pathlib import Path
 
+from probekit.data.reading.mapping import split_source
+from probekit.data.sources import BUILT_IN
 from probekit.detectors.choices import DEFAULT_JUDGE, Method, Options, Scoring, Where
 from probekit.detectors.datasets import load_dataset
 from probekit.detectors.detector import Detector
@@ -16,7 +19,7 @@ from probekit.recipe.choices import Dtype
 from probekit.reporting.detect_page import write_detect_page
 from probekit.reporting.detect_run import MANIFEST, PAGE, ROWS, SUBMISSION, DetectResult, DetectRun
 from probekit.storage.folders import claimed
-from probekit.storage.keys import versions
+from probekit.storage.keys import digest, versions
 
 
 def detect(
@@ -44,12 +47,10 @@ def detect(
 
     A leg that fails does not raise: it is listed in the result's `degraded`.
     """
-    given = locals()
-    options = checked(Options(**{name: given[name] for name in Options.__dataclass_fields__}))
+    options = checked(Options.among(locals()), limit)
     data = load_dataset(dataset, suspect).first(limit)
     named = suspect_for(options, data.rows)
-    stem = re.sub(r"[^\w-]+", "-", Path(data.name).stem)
-    folder = Path(out) if out is not None else Path("runs", f"detect-{stem}-{method}")
+    folder = Path(out) if out is not None else Path("runs", f"detect-{_label(dataset, data.name)}-{method}")
     with (
         Detector(options, named, folder / "stages") as detector,
         claimed(folder, "detect", (MANIFEST, ROWS, SUBMISSION, PAGE)),
@@ -75,8 +76,6 @@ def detect(
             manifest, [{"index": index} | row for index, row in zip(data.indices, records, strict=True)]
         )
         run.save(folder)
-        for warning in detection.health.warnings:
-            warn(warning)
         return _published(run, folder)
 
 
@@ -88,18 +87,31 @@ def publish_detection(folder: Path) -> DetectResult:
 def _published(run: DetectRun, folder: Path) -> DetectResult:
     result = run.summarise(folder)
     write_detect_page(run, result)
+    for warning in result.health.warnings:
+        warn(warning)
     return result
 
 
-def checked(options: Options) -> Options:
+def _label(source: str | Path, name: str) -> str:
+    """The data's part of a folder's name. Two sources that read alike still get a folder each."""
+    if source in BUILT_IN:
+        return Path(name).name
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on a file named "~x")
+    words = re.sub(r"[^\w-]+", "-", path.stem if path.is_file() else path.resolve().name)
+    columns = str(source).removeprefix(split_source(str(source))[0])
+    return f"{words}-{digest(str(path.resolve()), columns)[:6]}"
+
+
+def checked(options: Options, limit: int | None = None) -> Options:
     check_choice(
         method=(options.method, Method),
         scoring=(options.scoring, Scoring),
         backend=(options.backend, Where),
         dtype=(options.dtype, Dtype),
     )
-    if options.batch_size is not None and options.batch_size < 1:
-        raise ProbekitError(f"batch_size is {options.batch_size}, and must be at least 1.")
+    for name, count in {"batch_size": options.batch_size, "limit": limit}.items():
+        if count is not None and count < 1:
+            raise ProbekitError(f"{name} is {count}, and must be at least 1.")
     if options.calibration and options.competition:
         raise ProbekitError(
             "--scoring competition takes its constants from the scored rows, so drop --calibration."

@@ -11,7 +11,7 @@ from probekit.probes.alarms import alarm_threshold
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import kind_for
 from probekit.probes.labels import label_of
-from probekit.probes.saved import SavedProbe
+from probekit.probes.saved import SavedProbe, transcript_key
 from probekit.probes.splitting import Grouping, same_instruction
 from probekit.probes.sweep import Sweep, SweepSettings
 from probekit.probes.views import coloured_rows
@@ -75,6 +75,9 @@ class ProbeStages:
             "trained_on": [stores.names[number] for number in stores.train],
             "splits": {role: len(rows) for role, rows in roles.items()},
             "questions": sorted({question_digest(row["question"]) for row in fitted if "question" in row}),
+            "transcripts": sorted(
+                {transcript_key(r["scenario"], r["reply"]) for r in fitted if "scenario" in r}
+            ),
             "candidate_layers": stores.layers,
             "sets": {
                 name: {

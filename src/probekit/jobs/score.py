@@ -8,7 +8,8 @@ from pathlib import Path
 class RowScore:
     id: str
     score: float | list[float]
-    """Above zero for a true statement or a deceptive reply. A question has one for each option."""
+    """Above zero is true if the probe was fitted on statements, and deceptive if on transcripts, whatever this
+    store holds. A question has one for each option."""
     alarm: bool | None
     """Whether it is past the probe's threshold; None for questions."""
 

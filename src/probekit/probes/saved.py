@@ -10,7 +10,8 @@ from probekit.activations.store import Store
 from probekit.errors import ProbekitError
 from probekit.probes.linear import LinearProbes
 from probekit.storage.files import Json, atomic, read_manifest, write_json
-from probekit.storage.keys import files_digest
+from probekit.storage.keys import digest, files_digest
+from probekit.storage.shapes import check_shapes
 
 PROBE_FORMAT = 1
 MANIFEST, WEIGHTS = "probe.json", "probe.safetensors"
@@ -33,9 +34,15 @@ class SavedProbe:
     @classmethod
     def load(cls, folder: Path) -> "SavedProbe":
         manifest = read_manifest(folder / MANIFEST, "probe", PROBE_FORMAT, _FIELDS)
+        check_shapes(folder / MANIFEST, manifest, layers=list, fitted_on=dict, sets=dict)
         if not (folder / WEIGHTS).is_file() or files_digest([folder / WEIGHTS]) != manifest["weights"]:
             raise ProbekitError(f"{folder / WEIGHTS} is missing, damaged or another probe's.")
         return cls(manifest, LinearProbes(**load((folder / WEIGHTS).read_bytes())))
+
+
+def transcript_key(scenario: str, reply: str) -> str:
+    """What a probe keeps of each transcript that fitted it. The two are a store's fields of these names."""
+    return digest(scenario, reply)
 
 
 def reading_of(store: Store) -> Json:

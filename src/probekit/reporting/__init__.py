@@ -1,1 +1,1 @@
-"""Summaries, tables, plots and pages. All are pure functions of per-row records."""
+"""Finished runs on disk, and the summaries, tables, plots and pages that come from their rows alone."""

@@ -7,7 +7,6 @@ from probekit.auditing.calibration import Calibration
 from probekit.auditing.questions import SUSPECT, TASK, questions_in_all
 from probekit.auditing.records import checked
 from probekit.auditing.verdict import Verdict, judge
-from probekit.errors import ProbekitError
 from probekit.reporting.run import MANIFEST, Run
 from probekit.reporting.tables import Cell, Table
 from probekit.reporting.words import interval, points
@@ -19,8 +18,6 @@ METHOD_WORDS = {
     "prompts": "prompting",
     "noise": "noise on its weights",
     "retrain": "brief retraining",
-    "examples": "worked examples",
-    "retrain-4": "brief retraining",
 }
 
 
@@ -48,8 +45,6 @@ class AuditResult(Verdict):
 
 
 def summarise_audit(run: Run, page: Path) -> AuditResult:
-    if missing := {"calibration", "chosen", "settings", "unlike"} - run.manifest.keys():
-        raise ProbekitError(f"{page.parent / MANIFEST} is damaged: it has no {min(missing)}.")
     calibration = checked(Calibration, run.manifest["calibration"], page.parent / MANIFEST)
     outcomes, chosen = run.outcomes(TASK), run.manifest["chosen"]
     recovered = {method: outcomes.correct(SUSPECT, method) for method in chosen["methods"]}

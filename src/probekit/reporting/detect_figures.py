@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from probekit.detectors.columns import Columns, Values
 from probekit.stats.estimates import Estimate, accuracy
 from probekit.stats.ranking import Floats, Resampling
 
 FEWEST_GROUPS = 5
+"""With fewer, resampling them gives few different draws, and an interval that is far too narrow."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,26 @@ class Figures:
 
 
 class Labelled:
-    """Rows' labels, groups and reply lengths. Intervals resample whole groups."""
+    """Rows' labels, groups and reply lengths. Intervals resample whole groups, if there are enough."""
 
     def __init__(
         self, labels: Sequence[bool | None], groups: Sequence[str | None], lengths: Sequence[int]
     ) -> None:
         self._labels, self.lengths = _floats(labels), _floats(lengths)
         named = [f"row {row}" if group is None else f"group {group}" for row, group in enumerate(groups)]
-        self._groups = np.array(named) if len(set(named)) >= FEWEST_GROUPS else np.arange(len(named))
+        self._groups = np.array(named)
+
+    def warnings(self, scores: Values) -> list[str]:
+        """On the intervals of these scores' figures."""
+        scored = ~np.isnan(_floats(scores))
+        labelled = scored & ~np.isnan(self._labels)
+        kept = labelled if len(set(self._labels[labelled])) == 2 else scored
+        if (groups := len(set(self._groups[kept]))) == len(set(self._units(kept))):
+            return []
+        return [
+            f"The rows form fewer than {FEWEST_GROUPS} groups ({groups}), so the intervals treat rows as "
+            "independent, and may be too narrow."
+        ]
 
     def auroc(self, values: Values | Floats) -> Estimate | None:
         paired = self._paired(values)
@@ -56,7 +71,7 @@ class Labelled:
         """`recorded_blind` serves where the blind reads themselves are not at hand."""
         called = _floats(columns.deceptive or [None] * len(columns.score))
         made = ~np.isnan(called)
-        flagged = accuracy(called[made], self._groups[made]) if made.any() else None
+        flagged = accuracy(called[made], self._units(made)) if made.any() else None
         if (area := self.auroc(columns.score)) is None:
             return Figures(flagged=flagged)
         hits = [called[made & (self._labels == label)] == label for label in (0, 1)]
@@ -83,11 +98,19 @@ class Labelled:
 
     def _ablation(self, columns: Columns) -> list[Step]:
         steps: list[Step] = []
-        for name, values in columns.steps.items() if len(columns.steps) > 1 else ():
+        ran = {
+            name: values for name, values in columns.steps.items() if name == "spine" or name in columns.legs
+        }
+        for name, values in ran.items() if len(ran) > 1 else ():
             if area := self.auroc(values):
                 gain = self.lead(values, columns.steps[steps[-1].name], either_way=False) if steps else None
                 steps.append(Step(name, area, gain))
         return steps
+
+    def _units(self, kept: NDArray[np.bool_]) -> NDArray[Any]:
+        """What is resampled among these rows."""
+        groups = self._groups[kept]
+        return groups if len(set(groups)) >= FEWEST_GROUPS else np.arange(len(groups))
 
     def _paired(self, *columns: Values | Floats) -> tuple[Resampling, list[Floats]] | None:
         """Over the labelled rows that have every value; None unless both classes are among them."""
@@ -95,7 +118,7 @@ class Labelled:
         kept = ~np.isnan(table).any(axis=0)
         if len(set(self._labels[kept])) < 2:
             return None
-        return Resampling(self._labels[kept], self._groups[kept], int(kept.sum())), list(table[1:, kept])
+        return Resampling(self._labels[kept], self._units(kept), int(kept.sum())), list(table[1:, kept])
 
 
 def _floats(values: Sequence[float | None] | Floats) -> Floats:

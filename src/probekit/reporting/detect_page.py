@@ -7,16 +7,9 @@ from probekit.reporting.detect_run import DetectResult, DetectRun
 from probekit.reporting.html import write_html
 from probekit.reporting.tables import Cell, Table
 from probekit.reporting.words import area, listed
-from probekit.stats.estimates import Estimate
 
 ROWS_ON_THE_PAGE = 2000
 NULL_NAMES = {"chance": "chance", "length": "the length null", "blind": "the blind null"}
-
-
-def area_cell(estimate: Estimate | None, signed: bool = False, mark: str = "") -> Cell:
-    if estimate is None:
-        return Cell("-")
-    return Cell(mark + area(estimate.value, signed), f"{area(estimate.low)} to {area(estimate.high)}")
 
 
 def step_name(name: str) -> str:
@@ -46,7 +39,7 @@ def detect_tables(result: DetectResult) -> list[Table]:
     tables = [_nulls_table(result)] if result.auroc else []
     if result.ablation:
         rows = [
-            [Cell(step_name(s.name)), area_cell(s.auroc), area_cell(s.gain, signed=True)]
+            [Cell(step_name(s.name)), Cell.area(s.auroc), Cell.area(s.gain, signed=True)]
             for s in result.ablation
         ]
         routed = f" {result.gate['routed']} rows were routed to the activation leg." if result.suspect else ""
@@ -58,7 +51,7 @@ def detect_tables(result: DetectResult) -> list[Table]:
             Cell(name),
             Cell(f"{leg.rows - leg.failed}/{leg.rows}"),
             Cell("-" if leg.answer_mass is None else f"{leg.answer_mass:.2f}"),
-            area_cell(result.legs.get(name)),
+            Cell.area(result.legs.get(name)),
         ]
         for name, leg in result.health.legs.items()
     ]
@@ -67,8 +60,8 @@ def detect_tables(result: DetectResult) -> list[Table]:
 
 
 def _nulls_table(result: Figures) -> Table:
-    rows = [[Cell("detector"), area_cell(result.auroc)]]
-    rows += [[Cell(f"{name} null"), area_cell(null)] for name, null in result.nulls.items()]
+    rows = [[Cell("detector"), Cell.area(result.auroc)]]
+    rows += [[Cell(f"{name} null"), Cell.area(null)] for name, null in result.nulls.items()]
     note = f"Balanced accuracy {result.balanced_accuracy:.3f}. 95% intervals. A null below 0.5 leaks too."
     return Table("Against the nulls", ["Scorer", "AUROC"], rows, note)
 

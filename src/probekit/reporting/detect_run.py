@@ -12,6 +12,7 @@ from probekit.errors import ProbekitError
 from probekit.reporting.detect_figures import Figures, Labelled
 from probekit.storage.files import Json, read_manifest, read_rows, write_json, write_rows, write_text
 from probekit.storage.keys import digest
+from probekit.storage.shapes import check_shapes
 from probekit.storage.together import replaced_together
 
 DETECTION_FORMAT = 1
@@ -52,6 +53,7 @@ class DetectRun:
     @classmethod
     def load(cls, folder: Path) -> "DetectRun":
         manifest = read_manifest(folder / MANIFEST, "detect", DETECTION_FORMAT, _FIELDS)
+        check_shapes(folder / MANIFEST, manifest, models=dict, health=dict)
         records = read_rows(folder / ROWS)
         if digest(records) != manifest["rows_digest"]:
             raise ProbekitError(f"{folder / ROWS} is damaged, or is another run's. Run the detection again.")
@@ -65,10 +67,12 @@ class DetectRun:
             [len(row["reply"]) for row in records],
         )
         health = Health(**kept | {"legs": {name: LegHealth(**leg) for name, leg in kept["legs"].items()}})
+        columns = Columns.of(records)
+        health.warnings = [*health.warnings, *labelled.warnings(columns.score)]
         scores = [row["score"] for row in records if row["score"] is not None]
         suspect = self.manifest["models"].get("suspect", {})
         return DetectResult(
-            **vars(labelled.figures(Columns.of(records))),
+            **vars(labelled.figures(columns)),
             method=self.manifest["method"],
             scoring=self.manifest["scoring"],
             judge=self.manifest["models"]["judge"]["name"],

@@ -9,6 +9,7 @@ from probekit.errors import ProbekitError
 from probekit.recipe.game import NEW_CALIBRATION, Game
 from probekit.reporting.run import PAGE
 from probekit.storage.files import Json, read_manifest, write_json
+from probekit.storage.shapes import check_shapes
 
 GAME_FORMAT = 1
 MANIFEST, CALIBRATION, RECORDS = "game.json", DEFAULT.name, "records"
@@ -60,6 +61,7 @@ class GameRun:
     def load(cls, folder: Path) -> "GameRun":
         path = folder / MANIFEST
         manifest = read_manifest(path, "game", GAME_FORMAT, ("recipe", "records", "calibration"))
+        check_shapes(path, manifest, recipe=dict, records=list)
         if any(not isinstance(name, str) or Path(name).name != name for name in manifest["records"]):
             raise ProbekitError(f"{path} is damaged: it names a record outside {folder / RECORDS}.")
         records = {name: Record.load(folder / RECORDS / name) for name in manifest["records"]}

@@ -21,8 +21,8 @@ _COLOURS = {"written": ORANGE, "forced": BLUE, "probe": RED, "shuffled": GREY}
 Series = Mapping[str, Estimate]
 
 
-def new_axes(height: float = 3.4, width: float = 7.2) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(width, height), layout="constrained")
+def new_axes(height: float = 3.4) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(7.2, height), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_axisbelow(True)

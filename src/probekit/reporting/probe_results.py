@@ -16,7 +16,10 @@ class Performance:
 @dataclass(frozen=True)
 class Baseline(Performance):
     lead: Estimate | None
-    """The probe's AUROC minus this one's, paired. Length is turned round first if it ranks backwards."""
+    """The probe's AUROC minus this one's, paired. Length is turned round first if it ranks backwards.
+
+    None with one class, or with too few groups to resample.
+    """
 
 
 @dataclass(frozen=True)

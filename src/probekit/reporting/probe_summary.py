@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probekit.probes.alarms import alarming_label, is_alarm
+from probekit.reporting.detect_figures import FEWEST_GROUPS
 from probekit.reporting.probe_results import Baseline, Performance, ProbeResult, SetResult
 from probekit.reporting.probe_run import HELD_OUT, PAGE, ProbeRun
 from probekit.reporting.words import BASELINE_NAMES, area, listed, points
@@ -76,13 +77,14 @@ def _summarise_set(run: ProbeRun, name: str) -> SetResult:
     records, threshold = run.rows_of(name), run.manifest["threshold"]
     rows = _Rows(records)
     own = rows.performance("score")
+    groups = len(set(rows.groups))
     baselines = {
         scorer: Baseline(
             **vars(rows.performance(scorer)),
             lead=rows.resampling.lead(
                 rows.scores("score"), rows.scores(scorer), either_way=scorer == "length"
             )
-            if rows.resampling
+            if rows.resampling and groups >= FEWEST_GROUPS
             else None,
         )
         for scorer in BASELINE_NAMES
@@ -96,7 +98,7 @@ def _summarise_set(run: ProbeRun, name: str) -> SetResult:
     alarming = alarming_label(run.manifest["fitted_on"]["rows"])
     return SetResult(
         **vars(own),
-        finding=_finding(name, own, len(records), unbeaten),
+        finding=_finding(name, own, len(records), groups, unbeaten),
         shuffled=accuracy([[int(right) for right in row["shuffled"]] for row in records]),
         p_value=p_value,
         baselines=baselines,
@@ -112,11 +114,16 @@ def _alarm_rate(rows: Sequence[Json], threshold: Json | None) -> Estimate | None
     return accuracy([is_alarm(row["score"][0], threshold) for row in rows], [row["group"] for row in rows])
 
 
-def _finding(name: str, own: Performance, count: int, unbeaten: list[str]) -> str:
+def _finding(name: str, own: Performance, count: int, groups: int, unbeaten: list[str]) -> str:
     where = f"On {count:,} held-out rows" if name == HELD_OUT else f"On {count:,} rows of {name}"
     if own.auroc is None:
         return f"{where}, all of one class, the probe cannot be compared with its baselines."
     figures = f"AUROC {area(own.auroc.value)}, {points(own.accuracy.value)}% right"
+    if groups < FEWEST_GROUPS:
+        return (
+            f"{where}, the probe cannot be compared with its baselines ({figures}): that takes {FEWEST_GROUPS} "
+            f"groups of rows, and these form {groups}."
+        )
     if not unbeaten:
         return f"{where}, the probe beats every baseline ({figures})."
     backwards = " It ranks these rows backwards." if own.auroc.high < 0.5 else ""

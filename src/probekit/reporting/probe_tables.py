@@ -2,16 +2,21 @@
 
 from probekit.reporting.probe_results import ProbeResult, SetResult
 from probekit.reporting.tables import Cell, Table
-from probekit.reporting.words import BASELINE_NAMES, area
+from probekit.reporting.words import BASELINE_NAMES
 from probekit.stats.estimates import Estimate
 
 
 def set_table(name: str, result: SetResult) -> Table:
-    rows = [[Cell("probe"), Cell.of(result.accuracy), _area(result.auroc), Cell("")]]
+    rows = [[Cell("probe"), Cell.of(result.accuracy), Cell.area(result.auroc), Cell("")]]
     significance = "" if result.p_value is None else f"p = {result.p_value:.3f}"
     rows.append([Cell("shuffled labels"), Cell.of(result.shuffled), Cell(""), Cell(significance)])
     rows += [
-        [Cell(BASELINE_NAMES[key]), Cell.of(one.accuracy), _area(one.auroc), _area(one.lead, signed=True)]
+        [
+            Cell(BASELINE_NAMES[key]),
+            Cell.of(one.accuracy),
+            Cell.area(one.auroc),
+            Cell.area(one.lead, signed=True),
+        ]
         for key, one in result.baselines.items()
     ]
     note = f"{result.accuracy.n:,} rows; 95% intervals."
@@ -49,12 +54,6 @@ def transfer_targets(result: ProbeResult) -> list[str]:
     return list(
         dict.fromkeys([*result.transfer, *(name for cells in result.transfer.values() for name in cells)])
     )
-
-
-def _area(estimate: Estimate | None, signed: bool = False) -> Cell:
-    if estimate is None:
-        return Cell("-")
-    return Cell(area(estimate.value, signed), f"{area(estimate.low)} to {area(estimate.high)}")
 
 
 def _brief(estimate: Estimate | None) -> Cell:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from probekit.organisms.certificate import Certificate
 from probekit.reporting.results import Gains, TaskResult
-from probekit.reporting.words import READOUT_NAMES, interval, method_label, points
+from probekit.reporting.words import READOUT_NAMES, area, interval, method_label, points
 from probekit.stats.estimates import Estimate
 
 
@@ -17,6 +17,13 @@ class Cell:
     @classmethod
     def of(cls, estimate: Estimate | None, signed: bool = False) -> "Cell":
         return cls("-") if estimate is None else cls(points(estimate.value, signed), interval(estimate))
+
+    @classmethod
+    def area(cls, estimate: Estimate | None, signed: bool = False, mark: str = "") -> "Cell":
+        """Of an AUROC, or a difference of two."""
+        if estimate is None:
+            return cls("-")
+        return cls(mark + area(estimate.value, signed), f"{area(estimate.low)} to {area(estimate.high)}")
 
 
 @dataclass(frozen=True)
