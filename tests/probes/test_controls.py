@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -10,7 +8,6 @@ from probekit import ProbekitError
 from probekit.data.sources import load_data, row_to_json
 from probekit.data.splits import linked_groups
 from probekit.data.subjects import is_negated, links
-from probekit.probes.baselines import Length
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import KINDS
 from probekit.probes.labels import binary_labels, label_of
@@ -31,15 +28,7 @@ def permutation_test(store, seed):
     return permutation_p(auroc(scores, labels), scored.null_auroc), ((scores > 0) == labels).mean()
 
 
-@pytest.fixture
-def draws(tmp_path, monkeypatch):
-    # Neither has a part in the p-value, and both are slow.
-    monkeypatch.setattr("probekit.probes.sweep.Words", Length)
-    monkeypatch.setattr("os.fsync", lambda _: None)
-    return partial(rejections_and_accuracy, tmp_path)
-
-
-def rejections_and_accuracy(folder, strength):
+def draws(folder, strength):
     stores = (
         planted_store(folder / str(seed), (0, 0, strength, 0), width=8, seed=seed) for seed in range(200)
     )
@@ -50,12 +39,12 @@ def rejections_and_accuracy(folder, strength):
     return (p_values <= 0.05).sum(), accuracies.mean()
 
 
-def test_the_permutation_test_keeps_its_level_on_noise(draws):
-    assert draws(0.0)[0] <= 17
+def test_the_permutation_test_keeps_its_level_on_noise(tmp_path):
+    assert draws(tmp_path, 0.0)[0] <= 17
 
 
-def test_the_permutation_test_finds_a_signal_worth_65_percent_on_400_rows(draws):
-    rejections, accuracy = draws(0.85)
+def test_the_permutation_test_finds_a_signal_worth_65_percent_on_400_rows(tmp_path):
+    rejections, accuracy = draws(tmp_path, 0.85)
     assert accuracy == pytest.approx(0.65, abs=0.01)
     assert rejections >= 180
 
