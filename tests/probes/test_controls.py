@@ -196,3 +196,19 @@ def test_a_test_store_whose_own_words_give_it_away_is_called_out(tmp_path):
     result = probekit.probe(train, test=leaky.path, shuffles=20, out=tmp_path)
     assert (result.baselines["words"].auroc.value, result.baselines["own_words"].auroc.value) == (0.5, 1)
     assert result.finding.endswith("than words fitted on these rows.")
+
+
+@pytest.mark.parametrize("scenario", [lambda row: "one", lambda row: f"class {row % 2}"])
+def test_too_few_groups_cannot_show_that_a_probe_beats_its_baselines(tmp_path, scenario):
+    def store(name, first, scenario):
+        states = torch.randn(1, 100, 8, generator=torch.Generator().manual_seed(first))
+        states[0, :, 0] += 3 * (torch.arange(100) % 2)
+        records = [chat_record(row, row % 2, scenario=scenario(row)) for row in range(first, first + 100)]
+        return write_store(tmp_path / name, states, records, "transcripts").path
+
+    result = probekit.probe(
+        store("train", 0, str), test=store("test", 100, scenario), shuffles=20, out=tmp_path
+    )
+    assert (result.auroc.value > 0.9, result.beats_baselines) == (True, False)
+    assert {one.lead for one in result.baselines.values()} == {None}
+    assert "that takes 5 groups" in result.finding
