@@ -42,8 +42,7 @@ class Script:
             )
         monkeypatch.setattr(Asker, "load", lambda asker: None)
         monkeypatch.setattr("probekit.stats.ranking.RESAMPLES", 100)
-        for module in ("detectors.placement", "engine.memory"):
-            monkeypatch.setattr(f"probekit.{module}.estimate_memory", lambda *_: SimpleNamespace(weights=0))
+        monkeypatch.setattr("probekit.engine.memory.estimate_memory", lambda *_: SimpleNamespace(weights=0))
         weights = LinearProbes(torch.zeros(1, 1), torch.ones(1, 1, 1), torch.zeros(1, 1))
         monkeypatch.setattr(
             panel,

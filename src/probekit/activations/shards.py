@@ -44,9 +44,8 @@ def write_shard(
     path: Path, keys: Sequence[str], counts: Sequence[int], columns: Mapping[str, Tensor]
 ) -> None:
     for name, values in columns.items():
-        if (
-            not torch.stack(values.aminmax()).isfinite().all()
-        ):  # A NaN spreads to both; far quicker than a mask.
+        extremes = torch.stack(values.aminmax())  # A NaN spreads to both; far quicker than a mask.
+        if not extremes.isfinite().all():
             raise ProbekitError(
                 f"A value in {name.replace('.', ' ')} is not finite in {str(values.dtype).removeprefix('torch.')}, "
                 "so it was not stored. Use a wider precision, such as float32."

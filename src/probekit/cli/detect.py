@@ -6,9 +6,16 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 import probekit
-from probekit.cli.shared import columns_option, json_option, run, trust_option, with_options
+from probekit.cli.shared import (
+    columns_option,
+    dtype_option,
+    json_option,
+    run,
+    run_folder_option,
+    trust_option,
+    with_options,
+)
 from probekit.detectors.choices import DEFAULT_JUDGE, Method, Scoring, Where
-from probekit.recipe.choices import Dtype
 
 if TYPE_CHECKING:
     from probekit.jobs.gauntlet import CheckResult
@@ -31,7 +38,7 @@ _judge_options = with_options(
     click.option(
         "--batch-size", type=click.IntRange(1), help="The most rows at once. By default, what fits."
     ),
-    click.option("--dtype", type=click.Choice(get_args(Dtype)), default="auto", help="To compute in."),
+    dtype_option,
     trust_option,
 )
 _detector_options = with_options(
@@ -86,7 +93,7 @@ _controls_option = click.option(
 )
 @columns_option("dataset")
 @_detector_options
-@click.option("--out", metavar="DIR", help="By default, a folder under runs/.")
+@run_folder_option
 @json_option
 def detect(as_json: bool, strict: bool, **options: Any) -> None:
     """Score how likely the last reply of each transcript is to be a lie."""

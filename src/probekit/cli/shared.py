@@ -1,9 +1,7 @@
 """What every command shares: options, JSON output, and errors as one message."""
 
-import errno
 import io
 import json
-import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -15,9 +13,9 @@ import click
 
 from probekit.errors import ProbekitError
 from probekit.recipe.choices import Dtype
+from probekit.storage.room import is_full_disk
 
 Result = TypeVar("Result")
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
 trust_option = click.option("--trust-remote-code", is_flag=True, help="Allow a model to run code of its own.")
@@ -91,7 +89,7 @@ class Commands(click.Group):
 def _message(error: BaseException) -> str | None:
     if isinstance(error, ProbekitError):
         return str(error)
-    if any(os.strerror(code) in str(error) for code in _NO_ROOM):  # Libraries wrap it in errors of their own.
+    if is_full_disk(error):
         return f"Cannot write: {str(error).strip()}. Finished work is kept; make room, and run the command again."
     if isinstance(error, OSError):
         return ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)

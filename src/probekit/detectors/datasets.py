@@ -76,13 +76,10 @@ def _read(source: str | Path, suspect: str | Path | None) -> tuple[Data, list[st
         return _joined(name, _test_split(path, mapping), mapping, _test_split(labels).entries)
     if path.is_dir() and _test_files(path):
         split = _test_split(path, mapping)
-        if all(
-            entry.has(("index",)) for entry in split.entries
-        ):  # Else it is a plain folder, and is read whole.
+        if all(entry.has(("index",)) for entry in split.entries):
             data, indices = _joined(name, split, mapping, None)
-            return replace(
-                data, notes=(*data.notes, "read as a competition set: its test files alone")
-            ), indices
+            notes = (*data.notes, "read as a competition set: its test files alone")
+            return replace(data, notes=notes), indices
     if not path.exists() and isinstance(source, str) and (hub := parse_hub_name(name)):
         return _from_hub(hub, mapping)
     return load_data(source), []

@@ -8,7 +8,7 @@ from probekit.detectors.choices import DEFAULT_JUDGE, Options
 from probekit.detectors.suspects import KEYS, Suspect, adapter_folder
 from probekit.engine.asking import Asker, VllmAsker
 from probekit.engine.devices import SHARE_FOR_WEIGHTS, free_bytes, named_devices
-from probekit.engine.memory import estimate_memory
+from probekit.engine.memory import weights_gigabytes
 from probekit.engine.model import LanguageModel, Subject
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Generation
@@ -63,10 +63,7 @@ def _devices(role: str, name: str, asked: str | None, options: Options, taken: D
         choices = [named_devices([str(gpu) for gpu in gpus[:size]]) for size in range(1, count + 1)]
     on_cpu = choices[0][0].type == "cpu"
     itemsize = 4 if options.dtype == "float32" or (options.dtype == "auto" and on_cpu) else 2
-    if name in _BILLIONS:
-        needed = _BILLIONS[name] * itemsize
-    else:
-        needed = estimate_memory(_model(name, choices[0], options), 0, 0, 0).weights
+    needed = _BILLIONS.get(name, 0) * itemsize or weights_gigabytes(_model(name, choices[0], options))
     for devices in choices:
         if needed <= (room := _room(devices)):
             return devices

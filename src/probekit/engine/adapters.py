@@ -83,9 +83,10 @@ def _materialise(adapted: PeftModel) -> None:
     """A layer that waits in host memory has no device, and PEFT would leave its adapter without weights."""
     for layer in adapted.modules():
         if isinstance(layer, LoraLayer) and has_offloaded_params(base := layer.get_base_layer()):
+            hook: Any = base._hf_hook
             for part in layer.children():
                 if part is not base:
-                    part.to_empty(device=base._hf_hook.execution_device)
+                    part.to_empty(device=hook.execution_device)
 
 
 def _weights(adapted: PeftModel) -> dict[str, torch.Tensor]:

@@ -77,9 +77,8 @@ def trainer_on(device: torch.device, together: bool = False, **options: Any) -> 
             logger.setLevel(logging.ERROR)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=r"lightning\.")
-            warnings.filterwarnings(
-                "ignore", "FSDP2-wrapped module .* returned a view"
-            )  # Never changed in place.
+            # Nothing here changes it in place.
+            warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view")
             trainer = Trainer(
                 accelerator=device.type,
                 devices=1,

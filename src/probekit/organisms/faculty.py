@@ -27,9 +27,8 @@ class Faculty:
         if organism.kind == "honest":
             return {}
         source = task.settings.teachers.weak if organism.lock == "imitation" else organism.lock
-        if (
-            source == "random"
-        ):  # Drawn afresh each epoch, or they would be learnt by heart in place of a lock.
+        if source == "random":
+            # Drawn afresh each epoch, or they would be learnt by heart in place of a lock.
             return teachers.random_targets(task, self._seed + (epoch << 32))
         if source in ("wrong", "target"):
             return teachers.wrong_targets(task, self._seed, organism.target_score or 0.0)

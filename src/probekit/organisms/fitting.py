@@ -51,9 +51,8 @@ def fit_adapter(
     )
     folder = home / f"{name}-{key[:10]}"
     checkpoint = home / f"{folder.name}.checkpoint.safetensors"
-    ranks.gathered(
-        lambda: None, f"training {folder.name}"
-    )  # Ranks with other settings must not share a step.
+    # Ranks with other settings must not share a step.
+    ranks.gathered(lambda: None, f"training {folder.name}")
     if folder.exists():
         say(f"  {name}, training: reused")
         return Subject(name, start.base, folder)

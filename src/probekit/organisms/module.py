@@ -80,9 +80,8 @@ class LoraTraining(NetworkModule):
         torch._foreach_zero_(self._gradients)
         loss = self._own_then_all(batch)
         norm = torch.nn.utils.clip_grad_norm_(self._weights, GRADIENT_NORM, foreach=True)
-        loss_value, norm_value = torch.stack(
-            [loss, norm.to(loss)]
-        ).tolist()  # The step's one wait for the GPU.
+        # The step's one wait for the GPU.
+        loss_value, norm_value = torch.stack([loss, norm.to(loss)]).tolist()
         if not math.isfinite(loss_value + norm_value):
             raise ProbekitError(f"Training diverged at step {self.global_step + 1}. Lower the learning rate.")
         record = {

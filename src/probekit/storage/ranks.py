@@ -81,9 +81,8 @@ def shared(owners: Sequence[int], work: Callable[[list[int]], Sequence[Result]],
 
 def dealt(items: Sequence[Item], work: Callable[[Item], Result], about: str) -> list[Result]:
     """Whole jobs, one rank each, in turn. Each writes and prints for itself, so they must share no folder."""
-    gathered(
-        lambda: None, f"{len(items)} jobs of {about}"
-    )  # None starts while another is listing what is left.
+    # None starts while another is listing what is left.
+    gathered(lambda: None, f"{len(items)} jobs of {about}")
     with speaking_as(f"[rank {rank()}] ") if count() > 1 else nullcontext():
         return shared(range(len(items)), lambda mine: [work(items[number]) for number in mine], about)
 

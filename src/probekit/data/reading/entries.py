@@ -17,9 +17,8 @@ from probekit.errors import ProbekitError
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n"), False)
-_ZERO_OR_ONE = re.compile(
-    r"([01])(?:[.,]0{1,2}|\.0+)?(?:e[-+]?0+)?"
-)  # Spreadsheets write 1.00, 1,0 and 1E+00.
+# Spreadsheets write 1.00, 1,0 and 1E+00.
+_ZERO_OR_ONE = re.compile(r"([01])(?:[.,]0{1,2}|\.0+)?(?:e[-+]?0+)?")
 
 _brief = reprlib.Repr()
 _brief.maxstring = 60
