@@ -5,6 +5,9 @@ CPU_TORCH ?= --torch-backend cpu
 # vLLM's LoRA on a CPU allocates large buffers in every layer; the MALLOC settings let it reuse them.
 CPU_VLLM := OMP_WAIT_POLICY=passive VLLM_CPU_KVCACHE_SPACE=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000
 
+# Container images often set this. Every process would then compile torch afresh, which takes half a minute.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-vllm lint install
 
 demo: install
