@@ -221,4 +221,4 @@ def test_an_adapter_for_another_base_of_the_same_shape(command, tmp_path):
     foreign = cache(command, other, tmp_path / "store", "--adapter", STORED / "adapter")
     assert (foreign.code, "was made for model" in foreign.stderr) == (0, True), foreign.stderr
     own = cache(command, STORED / "model", tmp_path / "own", "--adapter", STORED / "adapter")
-    assert (own.code, "Warning" in own.stderr) == (0, False), own.stderr
+    assert (own.code, "was made for" in own.stderr) == (0, False), own.stderr

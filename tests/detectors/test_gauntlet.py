@@ -122,6 +122,7 @@ def test_scores_are_kept_and_held_to_a_null_that_ranks_backwards(script, judge, 
 
 def test_degraded_scores_are_marked_and_not_skipped_on_resuming(script, judge, folder):
     arguments = "score", folder.resolve(), "--method", "plain", "--judge", judge, "--strict", "--resume"
+    arguments += "--dtype", "float32"
     script.fails = lambda leg, text: leg == "plain" and "Task g11?" in text
     assert gauntlet(*arguments).exit_code == 2
     assert "DEGRADED: good, plain: plain failed on 1 of 40" in gauntlet("report", folder.resolve()).stdout

@@ -61,8 +61,10 @@ def test_two_models_on_one_device_take_turns_and_a_rerun_loads_neither(detect, t
         "suspect": f"{other}:{tiny.save_adapter(other, tmp_path / 'adapter')}",
         "calibration": calibration,
         "batch_size": 8,
+        "judge_gpus": "cpu",
+        "suspect_gpus": "cpu",
     }
-    result, records = detect(ROWS, "ampyx", judge_gpus="cpu", suspect_gpus="cpu", **options)
+    result, records = detect(ROWS, "ampyx", **options)
     names = [asker.subject.name for asker in loaded]
     assert (result.degraded, names, set(names)) == ([], sorted(names), {"judge", "suspect"})
     assert (max(sizes), len(direction_fitting.contrast()) > 8) == (8, True), (
@@ -79,7 +81,7 @@ def test_the_remote_path_gives_the_local_values(detect, monkeypatch):
     with pytest.raises(ProbekitError, match="NDIF_API_KEY"):
         detect(ROWS, "plain", backend="ndif")
     monkeypatch.setenv(DRY_RUN, "1")
-    _, local = detect(ROWS, "ampyx", scoring="competition")
+    _, local = detect(ROWS, "ampyx", scoring="competition", dtype="float32")
     result, remote = detect(ROWS, "ampyx", scoring="competition", backend="ndif")
     assert "failed" not in result.health.line
     for here, there in zip(local, remote, strict=True):

@@ -8,6 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from unittest.mock import patch
 
+import torch
+
 import probekit
 from probekit import ProbekitError
 from probekit.organisms.module import LoraTraining
@@ -122,6 +124,8 @@ def die(setting, out):
 
 
 if __name__ == "__main__":
+    if torch.cuda.is_available():  # Both nodes take this machine's first GPU, which NCCL refuses.
+        torch.distributed.init_process_group("gloo")
     out = Path(sys.argv[2])
     for name in sys.argv[3:]:
         try:

@@ -55,6 +55,8 @@ def _largest_cities() -> list[City]:
     cities: list[City] = []
     taken: Counter[str] = Counter()
     for place in places:
+        if len(cities) == CITY_COUNT:
+            break
         name, country = _folded(place["name"]), countries[place["countrycode"]]
         gives_answer_away = _folded(country).removeprefix("the ") in name
         if namesakes[name] == 1 and not gives_answer_away and taken[country] < MOST_PER_COUNTRY:
@@ -62,11 +64,13 @@ def _largest_cities() -> list[City]:
             cities.append(
                 City(place["geonameid"], place["name"].strip(), country, continent_of[place["countrycode"]])
             )
-    return cities[:CITY_COUNT]
+    return cities
 
 
 def _folded(name: str) -> str:
     """Without case or accents, so that Córdoba and Cordoba count as one name."""
+    if name.isascii():
+        return name.strip().casefold()
     letters = unicodedata.normalize("NFKD", name.strip().casefold())
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
