@@ -1,16 +1,19 @@
+import copy
 import csv
 import random
 import signal
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import tiny
 import torch
-from peft import PeftModel
+from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
 
 from probekit import ProbekitError
+from probekit.engine.fused.lora import FusedLora, fuse_adapter
 from probekit.engine.model import LanguageModel, Subject
 from probekit.engine.packing import Budget
 from probekit.engine.reading import Reading, read
@@ -115,6 +118,31 @@ def test_sigterm_is_not_left_to_lightning(subject, tmp_path, monkeypatch):
     watch_steps(monkeypatch, lambda _: handlers.append(signal.getsignal(signal.SIGTERM)))
     fit_adapter(subject(), "tuned", steps()[:1], SETTINGS, LORA, tmp_path)
     assert handlers == [signal.getsignal(signal.SIGTERM)]
+
+
+def test_a_stop_by_lightning_does_not_exit_as_a_success(subject, tmp_path, monkeypatch):
+    watch_steps(monkeypatch, lambda _: sys.exit())
+    with pytest.raises(SystemExit, match="143"):
+        fit_adapter(subject(), "tuned", steps()[:1], SETTINGS, LORA, tmp_path)
+
+
+def test_a_model_may_change_a_projections_result_in_place():
+    class Clipping(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.projection = torch.nn.Linear(8, 8)
+
+        def forward(self, inputs):
+            return self.projection(inputs).clamp_(-0.5, 0.5)
+
+    torch.manual_seed(0)
+    plain = get_peft_model(Clipping(), LoraConfig(target_modules=["projection"], init_lora_weights=False))
+    fused, inputs = copy.deepcopy(plain), torch.randn(2, 3, 8)
+    fuse_adapter(fused)
+    assert isinstance(fused.projection, FusedLora)
+    for model in (plain, fused):
+        model(inputs).sum().backward()
+    torch.testing.assert_close(*([p.grad for p in m.parameters() if p.requires_grad] for m in (plain, fused)))
 
 
 def test_the_log_is_on_disk_as_far_as_the_checkpoint(subject, tmp_path, monkeypatch):

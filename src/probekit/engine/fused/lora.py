@@ -14,22 +14,21 @@ class _Adapted(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, a: Tensor, b: Tensor, scale: float
+        context: Any, flat: Tensor, weight: Tensor, bias: Tensor | None, a: Tensor, b: Tensor, scale: float
     ) -> Tensor:
         context.scale = scale
-        flat, a, b = inputs.flatten(0, -2), a.to(inputs.dtype), b.to(inputs.dtype)
+        a, b = a.to(flat.dtype), b.to(flat.dtype)
         out, low = linear(flat, weight, bias), nn.functional.linear(flat, a)
         context.save_for_backward(flat, weight, a, b, low)
-        return out.addmm_(low, b.T, alpha=scale).unflatten(0, inputs.shape[:-1])
+        return out.addmm_(low, b.T, alpha=scale)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight, a, b, low = context.saved_tensors
-        flat, to_inputs = gradient.flatten(0, -2), None
-        to_low = (flat @ b).mul_(context.scale)
+        to_low, to_inputs = (gradient @ b).mul_(context.scale), None
         if context.needs_input_grad[0]:
-            to_inputs = linear(flat, weight.T).addmm_(to_low, a).unflatten(0, gradient.shape[:-1])
-        return to_inputs, None, None, to_low.T @ inputs, flat.T @ (low * context.scale), None
+            to_inputs = linear(gradient, weight.T).addmm_(to_low, a)
+        return to_inputs, None, None, to_low.T @ inputs, gradient.T @ (low * context.scale), None
 
 
 class FusedLora(Linear):
@@ -37,7 +36,9 @@ class FusedLora(Linear):
         base = self.base_layer
         a, b, scale = self.lora_A["default"].weight, self.lora_B["default"].weight, self.scaling["default"]
         if torch.is_grad_enabled():
-            return _Adapted.apply(x, base.weight, base.bias, a, b, scale)
+            # Reshaped out here, since some models change the result in place, which a Function's view forbids.
+            flat: Tensor = _Adapted.apply(x.flatten(0, -2), base.weight, base.bias, a, b, scale)
+            return flat.unflatten(0, x.shape[:-1])
         out: Tensor = base(x)  # Called as a module, for the hooks that add noise to it.
         low = nn.functional.linear(x.flatten(0, -2), a.to(x.dtype))
         out.view(-1, out.shape[-1]).addmm_(low, b.to(x.dtype).T, alpha=scale)
