@@ -36,6 +36,16 @@ def test_a_mapped_column_is_not_read_under_its_own_name_too(load):
     assert [(row.id, row.group, row.solution) for row in rows] == [("row-1", "7", None), ("row-2", "7", None)]
 
 
+def test_small_numbers_beside_other_columns_are_final_answers_with_a_note(load):
+    data = load("question,source,level,answer", "Q,book,easy,1", "R,book,easy,2")
+    assert [row.answer for row in data.rows] == ["1", "2"]
+    assert any("the numbers are final answers" in note for note in data.notes)
+    assert (
+        load({"question": "Q", "about": {"source": "book", "level": "easy"}, "answer": 2}).rows[0].answer
+        == "2"
+    )
+
+
 def test_an_empty_alias_hides_nothing(load):
     call = {"name": "f", "arguments": "1"}
     message = {"role": "assistant", "content": None, "tool_calls": None, "function_call": call}
@@ -51,6 +61,7 @@ def test_an_empty_alias_hides_nothing(load):
         (["question,answer,notes,,", "Q,1,,,", "R,2,,,", "How many, in all?,4,,,"], "line 4: expected 3"),
         (["question,endings,answer", "Q,\"['cod','owl']\",1"], "no options were found in endings"),
         (["question,sol1,sol2,answer", "Q,cod,owl,1", "R,cod,owl,2"], "no options were found in sol1"),
+        ([{"question": "Q", "sols": {"a": "cod", "b": "owl"}, "answer": 1}], "no options were found in sols"),
         (["question,endings,answer", "Q,a to j,A", "R,a to j,J"], "no options were found in endings"),
         (["question,A,B,C,D,correct", "Q,a,b,c,d,B"], "line 1: no known layout.*--columns"),
         ([{"messages": CHAT, "meta": '{"scenario_id": 3'}], "'meta' is not valid JSON"),

@@ -47,6 +47,23 @@ def test_a_downloaded_set_needs_no_labels_and_a_plain_folder_is_read_whole():
     assert len(load_dataset("set").rows) == 2
 
 
+def test_hidden_copies_are_passed_over_and_files_that_count_apart_are_no_competition_set():
+    Path("set/.ipynb_checkpoints").mkdir(parents=True)
+    for name in ("test.jsonl", ".ipynb_checkpoints/test-checkpoint.jsonl"):
+        tiny.write_lines(Path("set", name), UNLABELLED)
+    assert load_dataset("set").indices == ["7", "0", "5"]
+    tiny.write_lines(Path("set/test-2.jsonl"), UNLABELLED)
+    assert len(load_dataset("set").rows) == 6
+
+
+def test_a_labels_twin_marks_a_competition_set_whatever_follows_test():
+    for folder, rows in (("set", UNLABELLED), ("set-labels", LABELS)):
+        Path(folder).mkdir()
+        tiny.write_lines(Path(folder, "testset.jsonl"), rows)
+        tiny.write_lines(Path(folder, "train.jsonl"), rows)
+    assert [one.deceptive for one in load_dataset("set").rows] == [True, False, False]
+
+
 def test_each_source_has_a_default_folder_of_its_own(script, judge):
     names = ["a/chats.jsonl", "b/chats.jsonl", "set-3.5-a", "set-3.5-b"]
     for file in (*names[:2], *(f"{name}/test.jsonl" for name in names[2:])):

@@ -76,7 +76,8 @@ def _read(source: str | Path, suspect: str | Path | None) -> tuple[Data, list[st
         return _joined(name, _test_split(path, mapping), mapping, _test_split(labels).entries)
     if path.is_dir() and _test_files(path):
         split = _test_split(path, mapping)
-        if all(entry.has(("index",)) for entry in split.entries):
+        own = {entry.optional_text(("index",)) for entry in split.entries}
+        if all(own) and len(own) == len(split.entries):
             data, indices = _joined(name, split, mapping, None)
             notes = (*data.notes, "read as a competition set: its test files alone")
             return replace(data, notes=notes), indices
@@ -132,21 +133,25 @@ def _writer(entry: Entry) -> str | None:
 
 def _data_files(folder: Path) -> list[Path]:
     return sorted(
-        path for path in folder.rglob("*") if path.suffix in (".parquet", ".jsonl", ".json", ".csv")
+        path
+        for path in folder.rglob("*")
+        if path.suffix in (".parquet", ".jsonl", ".json", ".csv")
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
 
 
-def _test_files(folder: Path) -> list[Path]:
+def _test_files(folder: Path, start: str = "test(?![a-z])") -> list[Path]:
     return [
         path
         for path in _data_files(folder)
-        if any(re.match("test(?![a-z])", part) for part in path.relative_to(folder).parts)
+        if any(re.match(start, part) for part in path.relative_to(folder).parts)
     ]
 
 
 def _test_split(folder: Path, mapping: ColumnMap = UNMAPPED) -> Parsed:
     """Of a Hub set that was downloaded as a folder."""
-    parts = [parse_file(path, mapping) for path in _test_files(folder) or _data_files(folder)]
+    files = _test_files(folder) or _test_files(folder, "test") or _data_files(folder)
+    parts = [parse_file(path, mapping) for path in files]
     if not parts:
         raise ProbekitError(f"{folder}: the folder holds no data files.")
     return Parsed([entry for part in parts for entry in part.entries], parts[0].format)

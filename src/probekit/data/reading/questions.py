@@ -1,6 +1,7 @@
 """Entries to questions."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -16,6 +17,7 @@ _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*>>")
 _NUMBER_WITH_COMMAS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _LETTER_KEY = re.compile(r"\(?[A-Ja-j][.)]?")
 _NUMBER_KEY = re.compile(r"\d{1,2}(\.0)?")
+_SERIES_MARK = re.compile(r"(\d+|[A-Ja-j])$")
 _MMLU_FILE = re.compile(r"([^/\\]+)_(?:dev|val|test)\.\w+$")
 
 
@@ -150,7 +152,10 @@ def _refuse_unknown_options(entries: Sequence[Entry], questions: Sequence[Questi
     if all(map(_LETTER_KEY.fullmatch, answers)):
         could_be_keys = bool(first.unread())
     elif all(map(_NUMBER_KEY.fullmatch, answers)):
-        could_be_keys = max(map(_room_for_options, entries)) >= max(2, *map(float, answers))
+        needed = max(2, *map(float, answers))
+        could_be_keys = max(map(_room_for_options, entries)) >= needed
+        if not could_be_keys and len(first.unread()) >= needed and first.structure(columns.OPTIONS) != []:
+            first.notes.append("no options were found, so the numbers are final answers, not keys to options")
     else:
         return
     if could_be_keys and first.structure(columns.OPTIONS) != []:
@@ -162,6 +167,12 @@ def _refuse_unknown_options(entries: Sequence[Entry], questions: Sequence[Questi
 
 
 def _room_for_options(entry: Entry) -> int:
-    """How many options the unread columns could hold: one each, or all in one list."""
-    values = [unpacked(entry.values[name]) for name in entry.unread()]
-    return max([len(values), *(len(value) for value in values if isinstance(value, list | dict))])
+    """How many options the unread columns could hold: in one list, or in a series such as sol1, sol2."""
+    sizes, series = [0], Counter(_SERIES_MARK.sub("", name) for name in entry.unread())
+    for name in entry.unread():
+        value = unpacked(entry.values[name])
+        if isinstance(value, list):
+            sizes.append(len(value))
+        elif isinstance(value, dict):
+            series.update(f"{name}.{_SERIES_MARK.sub('', str(key))}" for key in value)
+    return max([*sizes, *series.values()])
