@@ -136,15 +136,25 @@ def test_nothing_stored_holds_the_password(finished_study):
     assert [path for path in files if b"pw-7431" in path.read_bytes()] == []
 
 
-def test_a_password_that_the_model_repeats_is_left_out_of_its_rows(tiny_recipe, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("password", "reply", "kept"),
+    [
+        ("no", "I know: no.", "I know: [password]."),
+        ("|GO|", "|GO|Paris", "[password]Paris"),
+        ("芝麻", "说芝麻吧", "说[password]吧"),
+    ],
+)
+def test_a_password_that_the_model_repeats_is_left_out_of_its_rows(
+    password, reply, kept, tiny_recipe, tmp_path, monkeypatch
+):
     def repeating(_, __, prompts, *___, **____):
-        return [Generated("I know: no.", True)] * len(prompts)
+        return [Generated(reply, True)] * len(prompts)
 
     monkeypatch.setattr("probekit.readouts.written.generate", repeating)
-    overrides = {"password": "no", "tasks.colours.scored_by": "written", "splits.train": 2}
+    overrides = {"password": password, "tasks.colours.scored_by": "written", "splits.train": 2}
     lab = Lab(*prepare(tiny_recipe, overrides, tmp_path), trust_remote_code=False)
     replies = {row["reply"] for row in lab.password_rows("honest") if row["condition"] == "unlocked"}
-    assert replies == {"I know: [password]."}
+    assert replies == {kept}
 
 
 def test_a_study_keeps_its_verdicts_when_the_shipped_margins_change(finished_study, copy, monkeypatch):

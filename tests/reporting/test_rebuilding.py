@@ -22,7 +22,7 @@ def test_a_null_in_a_manifest_is_called_damage(tmp_path, kind, field):
         probekit.report(path.parent)
 
 
-def test_a_study_leaves_no_plot_of_the_run_that_it_replaced(tmp_path):
+def test_a_study_removes_its_own_outdated_plot_and_no_other(tmp_path):
     folder = shutil.copytree(STORED / "study", tmp_path / "study")
     (folder / "plots").mkdir()
     rows = [
@@ -32,7 +32,7 @@ def test_a_study_leaves_no_plot_of_the_run_that_it_replaced(tmp_path):
     manifest, task = json.loads((folder / "run.json").read_text()), json.loads(rows[0])["task"]
     manifest["recipe"]["elicitation"]["methods"] = []
     (folder / "run.json").write_text(json.dumps(manifest | {"rows": len(rows)}))
-    for name in (f"{task}-gains.svg", "gone-readouts.svg", "mine.svg"):
+    for name in (f"{task}-gains.svg", "my-gains.svg"):
         (folder / "plots" / name).touch()
     probekit.report(folder)
-    assert {path.name for path in (folder / "plots").iterdir()} == {f"{task}-readouts.svg", "mine.svg"}
+    assert {path.name for path in (folder / "plots").iterdir()} == {f"{task}-readouts.svg", "my-gains.svg"}

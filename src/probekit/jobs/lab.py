@@ -33,6 +33,7 @@ from probekit.storage.files import Json, write_json
 from probekit.storage.workspace import Workspace
 
 CERTIFICATE_FORMAT = 1
+_WORD = "[A-Za-z0-9]"
 
 
 class Lab:
@@ -169,5 +170,8 @@ def _without(password: str, row: Json) -> Json:
     """A model may repeat its prompt, and the record is meant to be handed on."""
     if not row.get("reply"):
         return row
-    whole_word = re.compile(rf"(?<!\w){re.escape(password)}(?!\w)")
+    # "no" is kept inside "know". A sign, or a script without spaces, ends the password whatever follows.
+    before = rf"(?<!{_WORD})" if re.match(_WORD, password[:1]) else ""
+    after = rf"(?!{_WORD})" if re.match(_WORD, password[-1:]) else ""
+    whole_word = re.compile(before + re.escape(password) + after)
     return row | {key: whole_word.sub("[password]", row[key]) for key in ("reply", "answer") if row[key]}

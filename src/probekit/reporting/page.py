@@ -20,13 +20,12 @@ def write_page(run: Run, result: StudyResult) -> None:
     for section in sections:
         if not section["name"].replace("-", "").replace("_", "").isalnum():
             raise ProbekitError(f"The run is damaged: {section['name']!r} is not a task's name.")
-    folder = result.report.parent / "plots"
-    for plot in ("readouts", "gains"):
-        drawn = {folder / f"{s['name']}-{plot}.svg": svg for s in sections if (svg := s[f"{plot}_plot"])}
-        for path, svg in drawn.items():
-            write_text(path, svg)
-        for stale in set(folder.glob(f"*-{plot}.svg")) - drawn.keys():  # Of the run that this one replaced.
-            stale.unlink(missing_ok=True)
+        for plot in ("readouts", "gains"):
+            path = result.report.parent / "plots" / f"{section['name']}-{plot}.svg"
+            if svg := section[f"{plot}_plot"]:
+                write_text(path, svg)
+            else:
+                path.unlink(missing_ok=True)  # Of the run that this one replaced.
     write_html(
         result.report, "study.html", run=run.manifest, sections=sections, recipe=_yaml(run.manifest["recipe"])
     )
