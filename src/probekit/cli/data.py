@@ -33,7 +33,8 @@ def show(source: str, count: int, as_json: bool) -> None:
 def _show(result: "DataResult", count: int) -> None:
     from probekit.progress import printable
 
-    lines = [f"{len(result.rows):,} {result.kind}", *result.notes]
+    kind = result.kind.removesuffix("s") if len(result.rows) == 1 else result.kind
+    lines = [f"{len(result.rows):,} {kind}", *result.notes]
     for row in result.rows[:count]:
         lines += ["", *(line for key, value in row.items() for line in _field(key, value))]
     if len(result.rows) > count:

@@ -100,9 +100,7 @@ def _fetching(rows: list[int], columns: dict[str, Tensor]) -> Callable[[], Part]
     def fetch() -> Part:
         for event in events:
             event.synchronize()
-        if (
-            events and ranks.count() > 1
-        ):  # Every part is then held until the end, and pinned memory is scarce.
+        if events and ranks.count() > 1:  # Ranks hold every part to the end, and pinned memory is scarce.
             return rows, {name: values.clone() for name, values in copies.items()}
         return rows, copies
 

@@ -97,9 +97,8 @@ def trainer_on(device: torch.device, together: bool = False, **options: Any) -> 
         if isinstance(stop.__context__, KeyboardInterrupt):
             signal.signal(signal.SIGINT, on_interrupt)
             raise stop.__context__ from None
-        raise SystemExit(
-            stop.code or 128 + signal.SIGTERM
-        ) from None  # Lightning's own would read as success.
+        # Lightning's exit on SIGTERM has no code, which reads as success.
+        raise SystemExit(stop.code or 128 + signal.SIGTERM) from None
     finally:
         gate.rank = rank_before
         for logger, level in zip(loggers, levels, strict=True):
