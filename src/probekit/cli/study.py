@@ -5,12 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import probekit
-from probekit.cli.shared import (
-    json_option,
-    overrides_argument,
-    run,
-    trust_option,
-)
+from probekit.cli.shared import json_option, overrides_argument, run, trust_option
 
 if TYPE_CHECKING:
     from probekit.jobs.dry_run import Plan

@@ -29,10 +29,8 @@ def generate(
     advance: Advance = lambda _: None,
 ) -> list[Generated]:
     """Continue each prompt until it ends its turn or, with `one_line`, its first line."""
-    ending, step = (
-        Ending(renderer, network.module.generation_config.eos_token_id, one_line),
-        for_all_ranks(advance),
-    )
+    ending = Ending(renderer, network.module.generation_config.eos_token_id, one_line)
+    step = for_all_ranks(advance)
     by_length = np.argsort([len(prompt) for prompt in prompts], kind="stable")
     return ranks.shared(
         np.argsort(by_length).tolist(),

@@ -9,10 +9,7 @@ from numpy.typing import NDArray
 
 from probekit.detectors.columns import Columns, Values
 from probekit.stats.estimates import Estimate, accuracy
-from probekit.stats.ranking import Floats, Resampling
-
-FEWEST_GROUPS = 5
-"""With fewer, resampling them gives few different draws, and an interval that is far too narrow."""
+from probekit.stats.ranking import FEWEST_GROUPS, Floats, Resampling
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probekit.probes.alarms import alarming_label, is_alarm
-from probekit.reporting.detect_figures import FEWEST_GROUPS
 from probekit.reporting.probe_results import Baseline, Performance, ProbeResult, SetResult
 from probekit.reporting.probe_run import HELD_OUT, PAGE, ProbeRun
 from probekit.reporting.words import BASELINE_NAMES, area, listed, points
 from probekit.stats.estimates import Estimate, accuracy
-from probekit.stats.ranking import Resampling, permutation_p
+from probekit.stats.ranking import FEWEST_GROUPS, Resampling, permutation_p
 from probekit.storage.files import Json
 
 SIGNIFICANCE = 0.05
