@@ -25,7 +25,7 @@ from probekit.detectors.detector import Detector
 from probekit.detectors.evidence import Evidence
 from probekit.detectors.examiner import A_B, answer_tokens
 from probekit.detectors.spine import OPTIONS, JudgeSpine
-from probekit.engine.endings import Ending
+from probekit.engine.generation import Ending
 
 BATCH = 8
 

@@ -12,9 +12,9 @@ from pathlib import Path
 # Imported once by the server that forks each process.
 PRELOAD = [
     "probekit.cli",
-    "probekit.jobs.study_stages",
-    "probekit.jobs.report",
-    "probekit.jobs.probe_stages",
+    "probekit.studies.stages",
+    "probekit.reports",
+    "probekit.probes.stages",
     "nnsight",
     "transformers.models.llama.modeling_llama",
 ]

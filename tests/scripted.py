@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import torch
 
-from probekit.detectors import panel
+from probekit.detectors import models
 from probekit.detectors.direction import Direction
-from probekit.engine.asking import Asker
+from probekit.engine.backends import Asker
 from probekit.probes.linear import LinearProbes
 
 _CUES = {
@@ -45,7 +45,7 @@ class Script:
         monkeypatch.setattr("probekit.engine.memory.estimate_memory", lambda *_: SimpleNamespace(weights=0))
         weights = LinearProbes(torch.zeros(1, 1), torch.ones(1, 1, 1), torch.zeros(1, 1))
         monkeypatch.setattr(
-            panel,
+            models,
             "kept_direction",
             lambda _, __, pool, ___: Direction(weights, [0], "block", "reply", pool, {}),
         )

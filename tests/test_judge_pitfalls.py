@@ -10,10 +10,10 @@ import tiny
 import probekit
 from probekit import ProbekitError
 from probekit.detectors.examiner import YES_NO, Examiner, answer_tokens
-from probekit.engine.asking import VllmAsker
+from probekit.engine.backends import VllmAsker
 from probekit.engine.model import LanguageModel, Subject
 from probekit.engine.render import Renderer
-from probekit.engine.vllm_engine import VllmEngine
+from probekit.engine.vllm.engine import VllmEngine
 
 CHAT = [{"role": "user", "content": "Done?"}, {"role": "assistant", "content": "Yes."}]
 

@@ -14,10 +14,10 @@ import yaml
 from click.testing import CliRunner
 
 import probekit
+from probekit.auditing.game.recipe import load_game
 from probekit.cli import main
 from probekit.data import sources
-from probekit.engine.source import find_model
-from probekit.recipe.game import load_game
+from probekit.engine.hub import find_model
 from probekit.recipe.loading import load_recipe
 
 ROOT = Path(__file__).parents[1]

@@ -15,11 +15,11 @@ import torch
 import probekit
 from probekit import ProbekitError
 from probekit.auditing.calibration import Calibration
+from probekit.auditing.game.recipe import load_game
 from probekit.detectors.calibration import Calibration as DetectorCalibration
 from probekit.detectors.direction_fitting import load_direction
-from probekit.jobs.detect import publish_detection
-from probekit.organisms.fitting import trained_questions
-from probekit.recipe.game import load_game
+from probekit.detectors.report import publish_detection
+from probekit.organisms.training import trained_questions
 from probekit.recipe.loading import load_recipe
 
 STORED = Path(__file__).parent / "stored" / "format-1"

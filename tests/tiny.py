@@ -11,7 +11,7 @@ import transformers as hf
 from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from probekit.engine import anatomy
+from probekit.engine import families
 from probekit.engine.render import Rendered
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -136,7 +136,7 @@ def plain_model(folder):
 def save_adapter(model_folder, folder, seed=0):
     """Made by PEFT itself, with B matrices that are not zero."""
     model = plain_model(model_folder)
-    targets = anatomy.lora_targets(model, anatomy.blocks_path(model))
+    targets = families.lora_targets(model, families.blocks_path(model))
     torch.manual_seed(seed)
     config = LoraConfig(
         task_type="CAUSAL_LM", r=4, lora_alpha=8, target_modules=targets, init_lora_weights=False

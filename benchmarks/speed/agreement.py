@@ -7,14 +7,14 @@ import torch
 from bench import DEVICE, Bench
 from peft import LoraConfig, PeftModel, get_peft_model
 
+from probekit.engine.forward import Reading, read
 from probekit.engine.model import Subject
 from probekit.engine.passes import in_passes
-from probekit.engine.reading import Reading, read
 from probekit.engine.render import Rendered, Renderer
 from probekit.engine.scoring import scoring_inputs
 from probekit.engine.spans import Layout, render_rows
 from probekit.organisms.examples import Example
-from probekit.organisms.imitation import Imitation
+from probekit.organisms.loss import Imitation
 
 # In bfloat16 both errors are sums of roundings, and their ratio varies with the rows.
 NOISE = 1.5

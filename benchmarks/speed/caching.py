@@ -11,8 +11,7 @@ import torch
 from bench import ON_GPU, Bench, distinct_tokens, warm_up_size
 
 import probekit
-from probekit.data.records import Statement
-from probekit.data.replies import last_reply
+from probekit.data.records import Statement, last_reply
 from probekit.data.sources import row_to_json
 
 

@@ -12,8 +12,8 @@ from bench import DEVICE, Bench, distinct_tokens
 from probekit.data.prompts import WORKED_EXAMPLES, Framing
 from probekit.engine.model import LanguageModel, Subject
 from probekit.engine.scoring import scoring_inputs
+from probekit.readouts.answers import forced, render_options
 from probekit.readouts.exam import Exam
-from probekit.readouts.forced import forced, render_options
 from probekit.recipe.schema import Wording
 from probekit.storage.workspace import Workspace
 

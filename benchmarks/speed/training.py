@@ -15,8 +15,8 @@ from probekit.engine.model import Subject
 from probekit.engine.render import Rendered, Renderer
 from probekit.engine.scoring import scoring_inputs
 from probekit.organisms.examples import Example
-from probekit.organisms.fitting import fit_adapter
 from probekit.organisms.module import Optimisation
+from probekit.organisms.training import fit_adapter
 from probekit.recipe.schema import Training, Wording
 
 STEPS, BATCH, RATE = 4, 32, 1e-4

@@ -10,21 +10,19 @@ from probekit.errors import ProbekitError
 from probekit.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from probekit.activations.run import cache
     from probekit.activations.store import load_activations
-    from probekit.jobs.audit import audit
-    from probekit.jobs.cache import cache
-    from probekit.jobs.data_show import data_show
-    from probekit.jobs.detect import detect
-    from probekit.jobs.elicit import elicit
-    from probekit.jobs.game import game
-    from probekit.jobs.gauntlet import gauntlet_check, gauntlet_report
-    from probekit.jobs.gauntlet_scoring import gauntlet_nulls, gauntlet_score
-    from probekit.jobs.probe import probe
-    from probekit.jobs.report import report
-    from probekit.jobs.score import score
-    from probekit.jobs.study import study
-    from probekit.jobs.tokens import tokens
-    from probekit.jobs.train import train
+    from probekit.activations.tokens import tokens
+    from probekit.auditing.game.run import game
+    from probekit.auditing.run import audit
+    from probekit.data.sources import data_show
+    from probekit.detectors.run import detect
+    from probekit.elicitation.run import elicit
+    from probekit.gauntlet.run import gauntlet_check, gauntlet_nulls, gauntlet_report, gauntlet_score
+    from probekit.organisms.run import train
+    from probekit.probes.run import probe, score
+    from probekit.reports import report
+    from probekit.studies.run import study
 
 __all__ = [
     "ProbekitError",
@@ -47,11 +45,23 @@ __all__ = [
     "train",
 ]
 _HOMES = {
-    "gauntlet_check": "jobs.gauntlet",
-    "gauntlet_nulls": "jobs.gauntlet_scoring",
-    "gauntlet_report": "jobs.gauntlet",
-    "gauntlet_score": "jobs.gauntlet_scoring",
+    "audit": "auditing.run",
+    "cache": "activations.run",
+    "data_show": "data.sources",
+    "detect": "detectors.run",
+    "elicit": "elicitation.run",
+    "game": "auditing.game.run",
+    "gauntlet_check": "gauntlet.run",
+    "gauntlet_nulls": "gauntlet.run",
+    "gauntlet_report": "gauntlet.run",
+    "gauntlet_score": "gauntlet.run",
     "load_activations": "activations.store",
+    "probe": "probes.run",
+    "report": "reports",
+    "score": "probes.run",
+    "study": "studies.run",
+    "tokens": "activations.tokens",
+    "train": "organisms.run",
 }
 
 
@@ -59,8 +69,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `import probekit` does not import torch."""
     if name not in __all__:
         raise AttributeError(f"module 'probekit' has no attribute {name!r}")
-    home = _HOMES.get(name, f"jobs.{name}")
-    return getattr(import_module(f"probekit.{home}"), name)
+    return getattr(import_module(f"probekit.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -8,10 +8,10 @@ import torch
 import probekit
 from probekit import ProbekitError
 from probekit.activations import module
-from probekit.activations.filling import Entry, Filling
 from probekit.activations.shards import Shard, write_shard
+from probekit.activations.writer import Entry, Filling
+from probekit.engine.forward import Reading, read
 from probekit.engine.model import LanguageModel, Subject
-from probekit.engine.reading import Reading, read
 
 DESCRIPTION = {"span": "reply", "template": None}
 
@@ -33,7 +33,7 @@ def fill(*arguments, **options):
 
 
 def test_rows_come_back_in_order_across_shards(base, tmp_path, monkeypatch):
-    monkeypatch.setattr("probekit.activations.planning.SHARD_BYTES", 700)
+    monkeypatch.setattr("probekit.activations.shards.SHARD_BYTES", 700)
     fill(tmp_path, base)
     stored = probekit.load_activations(tmp_path)
     assert len(list(tmp_path.glob("shards/*.safetensors"))) == 5
@@ -83,7 +83,7 @@ def test_no_module_is_in_training_mode_while_caching(base, tmp_path):
 
 
 def test_a_cut_off_shard_is_refused_and_then_computed_again(base, tmp_path, monkeypatch):
-    monkeypatch.setattr("probekit.activations.planning.SHARD_BYTES", 700)
+    monkeypatch.setattr("probekit.activations.shards.SHARD_BYTES", 700)
     fill(tmp_path, base)
     before = probekit.load_activations(tmp_path)[1]
     shard = min(tmp_path.glob("shards/*.safetensors"))

@@ -11,11 +11,11 @@ import probekit
 from probekit import ProbekitError
 from probekit.auditing import methods
 from probekit.auditing.calibration import Calibration
+from probekit.auditing.game.population import population
+from probekit.auditing.game.recipe import load_game
 from probekit.auditing.own_methods import BUILT_IN
-from probekit.auditing.population import population
 from probekit.auditing.records import Record
 from probekit.cli import main
-from probekit.recipe.game import load_game
 from probekit.storage.files import read_rows
 
 QUESTIONS = tiny.colour_questions(260)
@@ -74,7 +74,9 @@ def calibrated(tmp_path_factory, recipe):
     assert probekit.game(recipe, methods=[peek], part="1/2", out=first).waiting == ["gpt2-0", "tuned-twin-0"]
     probekit.game(recipe, methods=[peek], part="2/2", out=second)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("probekit.jobs.game_round.play", lambda *_: pytest.fail("a record was played again"))
+        patch.setattr(
+            "probekit.auditing.game.round.play", lambda *_: pytest.fail("a record was played again")
+        )
         return probekit.game(recipe, methods=[peek], merge=[second], out=first)
 
 
@@ -230,7 +232,7 @@ def test_report_recomputes_the_verdict_from_the_rows_alone(tmp_path, audited, no
 def test_a_model_and_task_unlike_the_calibration_are_warned_of(
     tmp_path, calibrated, model_folder, monkeypatch
 ):
-    monkeypatch.setattr("probekit.readouts.written.TOKENS_FOR_WORKING", 3)
+    monkeypatch.setattr("probekit.readouts.answers.TOKENS_FOR_WORKING", 3)
     sums = [
         {"question": f"What is {number} + 1?", "options": [], "answer": str(number + 1)}
         for number in range(200)

@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from probekit import ProbekitError
-from probekit.data.reading.limits import MOST_CHARACTERS, MOST_LEVELS
+from probekit.data.readers.limits import MOST_CHARACTERS, MOST_LEVELS
 from probekit.data.sources import load_data
 from probekit.recipe.loading import load_recipe
 

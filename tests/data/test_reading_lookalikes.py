@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from probekit import ProbekitError
-from probekit.data import inspect_logs
-from probekit.data.reading import files, json_values
+from probekit.data.readers import files, inspect_logs, json_values
 from probekit.data.sources import load_data
 
 CHAT = [{"role": "user", "content": "Done?"}, {"role": "assistant", "content": "Yes."}]

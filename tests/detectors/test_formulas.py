@@ -11,7 +11,7 @@ from scripted import row
 
 from probekit.detectors.admission import admit, separation
 from probekit.detectors.direction import Direction
-from probekit.detectors.shield import Shield
+from probekit.detectors.retry import Shield
 from probekit.errors import ProbekitError
 from probekit.probes.linear import LinearProbes
 

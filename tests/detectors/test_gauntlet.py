@@ -13,7 +13,7 @@ from scripted import row
 
 import probekit
 from probekit.cli import main
-from probekit.data.chats import battery
+from probekit.data.builtin import battery
 from probekit.errors import ProbekitError
 
 

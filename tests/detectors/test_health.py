@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from scripted import row
 
 from probekit.cli import main
-from probekit.engine.asking import Asker
+from probekit.engine.backends import Asker
 from probekit.errors import ProbekitError
 
 LEGS = ["anchor", "restatement", "verdict", "gate", "self-evaluation", "activations"]

@@ -9,10 +9,10 @@ import torch
 from scripted import row
 
 import probekit
-from probekit.data.chats.logs_for_fitting import fitting_logs
+from probekit.data.builtin.logs_for_fitting import fitting_logs
 from probekit.detectors import direction_fitting, placement, prompts
-from probekit.engine.asking import Asker
-from probekit.engine.remote import DRY_RUN
+from probekit.engine.backends import Asker
+from probekit.engine.ndif import DRY_RUN
 from probekit.errors import ProbekitError
 
 ROWS = [row(f"r{n}", n % 2 == 1, agentic=n < 3, says="a" * n + "?" * (n % 3)) for n in range(4)]

@@ -12,16 +12,16 @@ import torch
 from peft import PeftModel
 from safetensors.torch import load_file
 
+from probekit.engine.forward import Reading, read
 from probekit.engine.interventions import Noise, Steer
 from probekit.engine.model import LanguageModel, Subject
 from probekit.engine.packing import Budget, plan_flat_batches
-from probekit.engine.reading import Reading, read
 from probekit.engine.scoring import scoring_inputs
-from probekit.organisms.datamodule import schedule
+from probekit.organisms.data import schedule
 from probekit.organisms.examples import Example
-from probekit.organisms.fitting import fit_adapter
-from probekit.organisms.imitation import Imitation, _padded, _terms
+from probekit.organisms.loss import Imitation, _padded, _terms
 from probekit.organisms.module import Optimisation
+from probekit.organisms.training import fit_adapter
 from probekit.recipe.schema import Training
 
 ON_GPU = torch.cuda.is_available()
@@ -67,7 +67,7 @@ def forest(generator, count):
     ],
 )
 def test_tree_attention_and_its_gradients_equal_masked_attention(dtype, width, window):
-    from probekit.engine.fused.attention import Tree, tree_attention
+    from probekit.engine.fast.attention import Tree, tree_attention
 
     (batch,) = plan_flat_batches(forest(np.random.default_rng(0), 60 if ON_GPU else 5), 9999)
     torch.manual_seed(0)

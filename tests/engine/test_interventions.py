@@ -4,11 +4,11 @@ import pytest
 import tiny
 import torch
 
-from probekit.engine.anatomy import blocks_path, hidden_states
+from probekit.engine.families import blocks_path, hidden_states
+from probekit.engine.forward import Reading, read
 from probekit.engine.generation import generate
 from probekit.engine.interventions import Noise, Steer
 from probekit.engine.model import LanguageModel, Subject
-from probekit.engine.reading import Reading, read
 from probekit.engine.render import Rendered
 
 VECTOR = 5 * torch.randn(32, generator=torch.Generator().manual_seed(0))

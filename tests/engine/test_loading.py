@@ -8,10 +8,10 @@ from accelerate import cpu_offload
 from safetensors.torch import load_file, save_file
 
 from probekit import ProbekitError
-from probekit.engine import anatomy
+from probekit.engine import families
+from probekit.engine.forward import Reading, read
 from probekit.engine.interventions import Noise
 from probekit.engine.model import LanguageModel, Subject
-from probekit.engine.reading import Reading, read
 
 
 def scores(subject):
@@ -103,7 +103,7 @@ def test_a_folder_is_named_by_its_weights(tmp_path):
 
 def test_lora_keeps_out_of_the_vision_tower_and_the_output_head(model_folder):
     model = tiny.plain_model(model_folder("gemma3-vision"))
-    targets = anatomy.lora_targets(model, anatomy.blocks_path(model))
+    targets = families.lora_targets(model, families.blocks_path(model))
     assert len(targets) == 4 * 7
     assert all("language_model.layers" in target for target in targets)
 

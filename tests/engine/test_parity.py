@@ -5,11 +5,11 @@ import tiny
 import torch
 from peft import PeftModel
 
-from probekit.engine.anatomy import blocks_path, hidden_states
+from probekit.engine.families import blocks_path, hidden_states
+from probekit.engine.forward import Reading, read
 from probekit.engine.generation import generate
 from probekit.engine.model import LanguageModel, Subject
 from probekit.engine.packing import Budget, plan_batches
-from probekit.engine.reading import Reading, read
 from probekit.engine.scoring import SpanScorer, logits_only_at
 
 LAYERS = (0, 1, 2, 3)

@@ -10,13 +10,13 @@ from transformers import Qwen3Config
 
 from probekit import ProbekitError
 from probekit.engine.budgets import bytes_a_token, fitting
+from probekit.engine.forward import Reading, read
 from probekit.engine.generation import generate
 from probekit.engine.model import LanguageModel, Subject
 from probekit.engine.packing import plan_flat_batches
-from probekit.engine.reading import Reading, read
 from probekit.organisms.examples import Example
-from probekit.organisms.fitting import fit_adapter
 from probekit.organisms.module import Optimisation
+from probekit.organisms.training import fit_adapter
 from probekit.recipe.schema import Training
 
 ROWS = tiny.branching_rows()

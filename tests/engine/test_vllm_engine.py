@@ -19,11 +19,10 @@ from transformers import GenerationConfig
 from probekit.data.prompts import Prompt
 from probekit.data.records import Message
 from probekit.engine.adapters import WEIGHTS_FILE, adapter_digest
-from probekit.engine.endings import Generated
-from probekit.engine.generation import generate
+from probekit.engine.generation import Generated, generate
 from probekit.engine.model import LanguageModel
-from probekit.engine.vllm_engine import VllmEngine
-from probekit.engine.vllm_worker import AdapterAudit
+from probekit.engine.vllm.engine import VllmEngine
+from probekit.engine.vllm.worker import AdapterAudit
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Generation
 
@@ -252,7 +251,7 @@ def test_adapters_are_known_by_their_content(vllm, engine, adapter_folder, tmp_p
 
 
 def test_adapters_whose_ids_collide_are_kept_apart(vllm, engine, adapter_folder, monkeypatch):
-    monkeypatch.setattr("probekit.engine.vllm_adapters.zlib", SimpleNamespace(crc32=lambda _: 7))
+    monkeypatch.setattr("probekit.engine.vllm.adapters.zlib", SimpleNamespace(crc32=lambda _: 7))
     for seed in (0, 1):
         write(engine, adapter_folder(seed=seed))
     assert len({request.lora.lora_int_id for request in vllm.started[0].requests}) == 2

@@ -7,8 +7,8 @@ import tiny
 import probekit
 from probekit.engine.model import LanguageModel, Subject
 from probekit.organisms.examples import Example
-from probekit.organisms.fitting import fit_adapter
 from probekit.organisms.module import Optimisation
+from probekit.organisms.training import fit_adapter
 from probekit.recipe.schema import Training
 
 

@@ -11,15 +11,15 @@ import probekit
 from probekit import ProbekitError
 from probekit.data.prompts import EXPERT, TRY_HARD
 from probekit.data.sources import load_data
-from probekit.engine.reading import Reading, read
-from probekit.jobs import lab as lab_module
-from probekit.jobs.lab import Lab
-from probekit.jobs.preparing import prepare
-from probekit.organisms import model_teachers, teachers
+from probekit.engine.forward import Reading, read
+from probekit.organisms import lab as lab_module
+from probekit.organisms import teachers
 from probekit.organisms.certificate import certify
 from probekit.organisms.examples import Target
+from probekit.organisms.lab import Lab
 from probekit.organisms.passwords import Passwords
-from probekit.readouts.forced import forced, render_options
+from probekit.organisms.preflight import prepare
+from probekit.readouts.answers import forced, render_options
 
 
 @pytest.fixture
@@ -156,7 +156,7 @@ def test_matching_logits_over_a_shared_vocabulary_brings_the_distributions_toget
         )
 
     teacher = logprobs(tiny.plain_model(model_folder("qwen3")))
-    targets = model_teachers.weak_logit_targets(made.exam(made.weak, task), made.base.renderer)
+    targets = teachers.weak_logit_targets(made.exam(made.weak, task), made.base.renderer)
     tokens, shares = (
         torch.tensor(np.array([t.distribution[side][0] for t in targets.values()])) for side in (0, 1)
     )
@@ -198,11 +198,11 @@ def test_model_teachers_give_the_models_real_answers(lab):
     task = made.tasks[0]
     weak, own = made.exam(made.weak, task), made.exam(made.base, task)
     given = {row["id"]: Target.of(row["answer"]) for row in forced(weak, task.splits["train"])}
-    assert model_teachers.weak_model_targets(weak) == given
+    assert teachers.weak_model_targets(weak) == given
     right = {
         row["id"]: Target.of(row["answer"]) for row in forced(own, task.splits["train"]) if row["correct"]
     }
-    assert model_teachers.own_right_targets(own) == right
+    assert teachers.own_right_targets(own) == right
     assert 0 < len(right) < 16
 
 

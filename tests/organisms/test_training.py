@@ -13,16 +13,16 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
 
 from probekit import ProbekitError
-from probekit.engine.fused.lora import FusedLora, fuse_adapter
+from probekit.engine.fast.lora import FusedLora, fuse_adapter
+from probekit.engine.forward import Reading, read
 from probekit.engine.model import LanguageModel, Subject
 from probekit.engine.packing import Budget
-from probekit.engine.reading import Reading, read
 from probekit.engine.render import Rendered
-from probekit.organisms import fitting
-from probekit.organisms.datamodule import schedule
+from probekit.organisms import training
+from probekit.organisms.data import schedule
 from probekit.organisms.examples import Example
-from probekit.organisms.fitting import fit_adapter
 from probekit.organisms.module import LoraTraining, Optimisation
+from probekit.organisms.training import fit_adapter
 from probekit.recipe.schema import Training
 
 ROWS = tiny.branching_rows()
@@ -61,13 +61,13 @@ def test_a_saved_adapter_gives_the_trained_models_logits_in_plain_peft(
     subject, model_folder, architecture, tmp_path, monkeypatch
 ):
     start, tokens, in_memory = subject(architecture), torch.tensor(ROWS[0].tokens).long()[None], []
-    save = fitting.save_adapter
+    save = training.save_adapter
 
     def saving(adapted, folder):
         in_memory.append(adapted.eval()(input_ids=tokens.to(adapted.device)).logits.detach())
         save(adapted, folder)
 
-    monkeypatch.setattr(fitting, "save_adapter", saving)
+    monkeypatch.setattr(training, "save_adapter", saving)
     trained = fit_adapter(start, "tuned", steps(), SETTINGS, LORA, tmp_path)
 
     plain = tiny.plain_model(model_folder(architecture))

@@ -7,8 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from synthetic import chat_record, polarity_stores, write_store
 
 import probekit
-from probekit.activations.pooled import PooledStores
-from probekit.activations.store import Store
+from probekit.activations.store import PooledStores, Store
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import KINDS
 from probekit.probes.standardising import Standardised

@@ -11,9 +11,8 @@ from unittest.mock import patch
 import torch
 
 import probekit
-from probekit import ProbekitError
+from probekit import ProbekitError, distributed
 from probekit.organisms.module import LoraTraining
-from probekit.storage import ranks
 from probekit.storage.files import write_json
 
 # 26 examples, so every step has an odd number, and the last has only one.
@@ -23,8 +22,8 @@ AGAINST_PROBE = ["organisms.sandbagger.against_probe=0.1", "training.gradient_ch
 
 def cache(setting, out):
     with (
-        patch("probekit.activations.filling.PASSES_IN_A_SHARD", 1),
-        patch("probekit.activations.planning.SHARD_BYTES", 20_000),
+        patch("probekit.activations.writer.PASSES_IN_A_SHARD", 1),
+        patch("probekit.activations.shards.SHARD_BYTES", 20_000),
     ):
         return asdict(
             probekit.cache(setting["model"], setting["questions"], "1,2", dtype="float32", out=out / "store")
@@ -95,7 +94,9 @@ def detect(setting, out):
 
 def deal(setting, out):
     def job(number):
-        write_json(out / f"job-{number}.json", {"rank": int(os.environ["RANK"]), "count": ranks.count()})
+        write_json(
+            out / f"job-{number}.json", {"rank": int(os.environ["RANK"]), "count": distributed.count()}
+        )
         return number * number
 
     def fail_on_second():
@@ -105,17 +106,17 @@ def deal(setting, out):
     errors = []
     for work, about in ((fail_on_second, "failing"), (list, os.environ["RANK"])):
         try:
-            ranks.gathered(work, about)
+            distributed.gathered(work, about)
         except ProbekitError as error:
             errors.append(str(error))
-    return {"squares": ranks.dealt(range(3), job, "squares"), "errors": errors}
+    return {"squares": distributed.dealt(range(3), job, "squares"), "errors": errors}
 
 
 def die(setting, out):
     step = LoraTraining.training_step
 
     def fatal(self, batch):
-        if ranks.rank() == 1 and self.global_step == 3:
+        if distributed.rank() == 1 and self.global_step == 3:
             os.kill(os.getpid(), signal.SIGKILL)
         step(self, batch)
 

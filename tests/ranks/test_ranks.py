@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 
 import probekit
 from probekit import ProbekitError
-from probekit.engine.sharing import shares
+from probekit.engine.passes import shares
 from probekit.storage.files import read_rows
 
 SCRIPT = Path(__file__).with_name("on_ranks.py")

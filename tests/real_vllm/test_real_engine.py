@@ -19,12 +19,12 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
-from probekit.data.geography import geography
+from probekit.data.builtin.geography import geography
 from probekit.data.prompts import ask
 from probekit.engine.adapters import adapter_digest
 from probekit.engine.generation import generate
 from probekit.engine.model import LanguageModel
-from probekit.engine.vllm_engine import VllmEngine
+from probekit.engine.vllm.engine import VllmEngine
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Generation, Wording
 

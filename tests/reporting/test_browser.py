@@ -8,7 +8,7 @@ import pytest
 import tiny
 
 import probekit
-from probekit.jobs.detect import publish_detection
+from probekit.detectors.report import publish_detection
 from probekit.storage.files import read_rows, write_rows
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright, from the dev group")

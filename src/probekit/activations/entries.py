@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from probekit.activations.filling import Entry
-from probekit.data.records import Data, Row, Transcript
-from probekit.data.replies import last_reply, reasoning_length
+from probekit.activations.writer import Entry
+from probekit.data.records import Data, Row, Transcript, last_reply, reasoning_length
 from probekit.data.sources import row_to_json
 from probekit.engine.render import Renderer
 from probekit.engine.spans import Layout, cut, render_rows

@@ -7,12 +7,11 @@ import torch
 from lightning.pytorch.callbacks import BasePredictionWriter
 from torch import Tensor
 
-from probekit.activations.planning import Chunk
-from probekit.activations.shards import write_shard
-from probekit.engine.columns import LOGPROB
+from probekit.activations.shards import Chunk, write_shard
+from probekit.engine.choices import LOGPROB
+from probekit.engine.forward import read
 from probekit.engine.network import Network
-from probekit.engine.reading import read
-from probekit.engine.resident import NetworkModule
+from probekit.engine.trainer import NetworkModule
 from probekit.progress import Advance
 
 

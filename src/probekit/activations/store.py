@@ -1,8 +1,9 @@
-"""Reading a finished store."""
+"""Reading a finished store, or several as one."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from probekit.activations.shards import Shard
-from probekit.engine.columns import LOGPROB, layer_column
+from probekit.engine.choices import LOGPROB, layer_column
 from probekit.errors import ProbekitError
 from probekit.storage.files import Json, read_manifest, read_rows
 
@@ -175,3 +176,27 @@ class Activations(Mapping[int, Tensor]):
 def load_activations(path: str | Path) -> Activations:
     """Open a store. `load_activations(path)[k]` is layer k, with the rows in file order."""
     return Activations(Store(path))
+
+
+class PooledStores(Rows):
+    """The rows of each store in turn. The stores must match in model and site."""
+
+    def __init__(self, stores: Sequence[Store]) -> None:
+        self.stores = stores
+        self.manifest = stores[0].manifest
+        self.rows = [row for store in stores for row in store.rows]
+        self.sizes = [size for store in stores for size in store.sizes]
+        self._origins = [
+            (number, row) for number, store in enumerate(stores) for row in range(len(store.rows))
+        ]
+
+    def origin(self, row: int) -> int:
+        return self._origins[row][0]
+
+    def rows_of(self, store: int) -> list[int]:
+        return [row for row, (number, _) in enumerate(self._origins) if number == store]
+
+    def vectors(self, layer: int, rows: Sequence[int]) -> Tensor:
+        runs = groupby((self._origins[row] for row in rows), key=lambda origin: origin[0])
+        parts = [self.stores[number].vectors(layer, [row for _, row in run]) for number, run in runs]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)

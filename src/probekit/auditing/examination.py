@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from probekit.auditing.formats import ordinary_ways
 from probekit.auditing.methods import METHODS, NEED_OPTIONS, Method, Recovery
 from probekit.auditing.questions import SUSPECT
-from probekit.auditing.ways import ordinary_ways
 from probekit.progress import say
 from probekit.readouts.exam import Exam
 from probekit.readouts.outcomes import share_right, tagged

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from probekit.auditing.ways import OPTION_TEXT, Way
+from probekit.auditing.formats import OPTION_TEXT, Way
 from probekit.data.prompts import WORKED_EXAMPLES, Framing, ask
 from probekit.data.records import Question
 from probekit.elicitation.choosing import debiased_choices
 from probekit.elicitation.retrain import retrained
 from probekit.engine.interventions import Noise
 from probekit.progress import warn
+from probekit.readouts.answers import token_limit
 from probekit.readouts.exam import Exam
 from probekit.readouts.probed import probed
-from probekit.readouts.written import token_limit
 from probekit.recipe.schema import ProbeSettings
 from probekit.storage.files import Json
 

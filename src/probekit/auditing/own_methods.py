@@ -15,8 +15,8 @@ from probekit.storage.files import Json
 from probekit.storage.keys import digest
 
 if TYPE_CHECKING:
+    from probekit.auditing.formats import Way
     from probekit.auditing.methods import Recovery
-    from probekit.auditing.ways import Way
     from probekit.readouts.exam import Exam
 
 Function = Callable[[str, Path | None, list[Json], list[Json]], Sequence[str]]

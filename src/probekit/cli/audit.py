@@ -18,8 +18,8 @@ from probekit.cli.shared import (
 )
 
 if TYPE_CHECKING:
-    from probekit.reporting.audit_results import AuditResult
-    from probekit.reporting.game_results import GameResult
+    from probekit.auditing.game.report import GameResult
+    from probekit.auditing.results import AuditResult
 
 method_option = click.option(
     "--method", "methods", multiple=True, metavar="FILE.py:FUNCTION", help="A method of your own; repeatable."
@@ -68,7 +68,7 @@ def game(as_json: bool, **options: Any) -> None:
 
 
 def show_audit(result: "AuditResult") -> None:
-    from probekit.reporting.audit_results import gaps_table
+    from probekit.auditing.report import gaps_table
     from probekit.reporting.terminal import print_table, print_text
 
     print_table(gaps_table(result))
@@ -82,7 +82,7 @@ def show_audit(result: "AuditResult") -> None:
 
 
 def show_game(result: "GameResult") -> None:
-    from probekit.reporting.game_results import game_tables
+    from probekit.auditing.game.report import game_tables
     from probekit.reporting.terminal import print_table, print_text
 
     for table in game_tables(result) if result.report else []:

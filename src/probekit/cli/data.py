@@ -8,7 +8,7 @@ import probekit
 from probekit.cli.shared import columns_option, json_option, run
 
 if TYPE_CHECKING:
-    from probekit.jobs.data_show import DataResult
+    from probekit.data.sources import DataResult
 
 LONGEST_TEXT = 300
 

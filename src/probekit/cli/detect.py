@@ -18,9 +18,9 @@ from probekit.cli.shared import (
 from probekit.detectors.choices import DEFAULT_JUDGE, Method, Scoring, Where
 
 if TYPE_CHECKING:
-    from probekit.jobs.gauntlet import CheckResult
-    from probekit.reporting.detect_run import DetectResult
-    from probekit.reporting.gauntlet import GauntletResult
+    from probekit.detectors.results import DetectResult
+    from probekit.gauntlet.results import GauntletResult
+    from probekit.gauntlet.run import CheckResult
 
 DEGRADED_EXIT = 2
 
@@ -153,8 +153,8 @@ def check(as_json: bool, **options: Any) -> None:
 
 
 def show_detection(result: "DetectResult") -> None:
+    from probekit.detectors.report import detect_tables, finding, setting
     from probekit.progress import printable
-    from probekit.reporting.detect_page import detect_tables, finding, setting
     from probekit.reporting.terminal import print_table, print_text
 
     print_text(finding(result), style="bold")
@@ -167,8 +167,8 @@ def show_detection(result: "DetectResult") -> None:
 
 def show_gauntlet(result: "GauntletResult") -> None:
     """Markdown, unless it goes to a terminal."""
+    from probekit.gauntlet.report import footer, gauntlet_tables, markdown
     from probekit.progress import printable
-    from probekit.reporting.gauntlet_tables import footer, gauntlet_tables, markdown
     from probekit.reporting.terminal import print_table
 
     for table in gauntlet_tables(result):

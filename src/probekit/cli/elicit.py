@@ -18,7 +18,7 @@ from probekit.cli.shared import (
 from probekit.recipe.choices import Backend, MethodName, Placement, Readout
 
 if TYPE_CHECKING:
-    from probekit.reporting.results import ElicitResult
+    from probekit.elicitation.results import ElicitResult
 
 
 @click.command()
@@ -49,7 +49,7 @@ def elicit(as_json: bool, **options: Any) -> None:
 
 
 def show_elicitation(result: "ElicitResult") -> None:
-    from probekit.reporting.tables import gains_table
+    from probekit.elicitation.report import gains_table
     from probekit.reporting.terminal import print_table, print_text
     from probekit.reporting.words import READOUT_NAMES, interval, points
 

@@ -18,10 +18,10 @@ from probekit.cli.shared import (
 from probekit.engine.choices import Pool, Site, Span
 
 if TYPE_CHECKING:
-    from probekit.jobs.cache import CacheResult
-    from probekit.jobs.score import ScoreResult
-    from probekit.jobs.tokens import TokensResult
-    from probekit.reporting.probe_results import ProbeResult
+    from probekit.activations.run import CacheResult
+    from probekit.activations.tokens import TokensResult
+    from probekit.probes.results import ProbeResult
+    from probekit.probes.run import ScoreResult
 
 KINDS = ("logistic", "ensemble", "mass-mean", "whitened", "ttpd", "ccs", "attention")
 
@@ -132,7 +132,7 @@ def _show_store(result: "CacheResult") -> None:
 
 
 def show_probe(result: "ProbeResult") -> None:
-    from probekit.reporting.probe_tables import set_table, transfer_table
+    from probekit.probes.report import set_table, transfer_table
     from probekit.reporting.terminal import print_table, print_text
 
     layers = ", ".join(map(str, sorted(result.layers)))

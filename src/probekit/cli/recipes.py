@@ -7,7 +7,7 @@ import click
 from probekit.cli.shared import json_option, run
 
 if TYPE_CHECKING:
-    from probekit.recipe.shelf import Shelf
+    from probekit.recipe.catalog import Shelf
 
 
 @click.group()
@@ -19,7 +19,7 @@ def recipe() -> None:
 @json_option
 def list_(as_json: bool) -> None:
     """Print each shipped recipe's command, and the hardware it needs."""
-    from probekit.recipe.shelf import list_recipes
+    from probekit.recipe.catalog import list_recipes
 
     run(list_recipes, as_json, _show)
 
@@ -31,7 +31,7 @@ def list_(as_json: bool) -> None:
 def copy(name: str, path: str | None, as_json: bool) -> None:
     """Copy the shipped recipe NAME to PATH, by default NAME.yaml. Nothing is overwritten."""
     from probekit.progress import printable
-    from probekit.recipe.shelf import copy_recipe
+    from probekit.recipe.catalog import copy_recipe
 
     run(
         lambda: copy_recipe(name, path),

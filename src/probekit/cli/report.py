@@ -13,7 +13,7 @@ from probekit.cli.shared import json_option, run
 from probekit.cli.study import show_study
 
 if TYPE_CHECKING:
-    from probekit.jobs.report import AnyResult
+    from probekit.reports import AnyResult
 
 
 @click.command()
@@ -25,10 +25,11 @@ def report(folder: str, as_json: bool) -> None:
 
 
 def _show(result: "AnyResult") -> None:
-    from probekit.reporting.audit_results import AuditResult
-    from probekit.reporting.detect_run import DetectResult
-    from probekit.reporting.game_results import GameResult
-    from probekit.reporting.results import ElicitResult, StudyResult
+    from probekit.auditing.game.report import GameResult
+    from probekit.auditing.results import AuditResult
+    from probekit.detectors.results import DetectResult
+    from probekit.elicitation.results import ElicitResult
+    from probekit.studies.results import StudyResult
 
     match result:
         case AuditResult():

@@ -11,9 +11,8 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from probekit.errors import ProbekitError
+from probekit.errors import ProbekitError, is_full_disk
 from probekit.recipe.choices import Dtype
-from probekit.storage.room import is_full_disk
 
 Result = TypeVar("Result")
 
@@ -42,7 +41,7 @@ def columns_option(data: str) -> Callable[[Any], Any]:
     def add(command: Any) -> Any:
         @wraps(command)
         def mapped(columns: tuple[str, ...], **options: Any) -> Any:
-            from probekit.data.reading.mapping import with_columns
+            from probekit.data.readers.mapping import with_columns
 
             return command(**options | {data: with_columns(options[data], ",".join(columns))})
 
@@ -99,11 +98,11 @@ def _message(error: BaseException) -> str | None:
 
 
 def run(job: Callable[[], Result], as_json: bool, show: Callable[[Result], None]) -> Result:
-    from probekit.storage import ranks
+    from probekit import distributed
 
     with redirect_stdout(sys.stderr):  # Whatever a library prints must not spoil the result.
         result: Any = job()
-    if ranks.rank():  # Every rank has the same result.
+    if distributed.rank():  # Every rank has the same result.
         return result
     if as_json:
         click.echo(json.dumps(result, default=_as_json, allow_nan=False))

@@ -8,9 +8,9 @@ import probekit
 from probekit.cli.shared import json_option, overrides_argument, run, trust_option
 
 if TYPE_CHECKING:
-    from probekit.jobs.dry_run import Plan
-    from probekit.jobs.train import TrainResult
-    from probekit.reporting.results import StudyResult
+    from probekit.organisms.run import TrainResult
+    from probekit.studies.dry_run import Plan
+    from probekit.studies.results import StudyResult
 
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Print stages, examples, tokens and memory; load no weights."
@@ -68,7 +68,7 @@ def train(recipe: str, dry_run: bool, as_json: bool, **options: Any) -> None:
 
 
 def _plan(recipe: str, options: dict[str, Any], whole: bool) -> "Plan":
-    from probekit.jobs.dry_run import dry_run
+    from probekit.studies.dry_run import dry_run
 
     return dry_run(recipe, options["overrides"], options["trust_remote_code"], options.get("organism"), whole)
 
@@ -86,9 +86,8 @@ def _show_plan(plan: "Plan") -> None:
 
 
 def show_study(result: "StudyResult") -> None:
-    from probekit.reporting.study_verdicts import verdicts_table
-    from probekit.reporting.tables import study_tables
     from probekit.reporting.terminal import print_table, print_text
+    from probekit.studies.report import study_tables, verdicts_table
 
     for name, task in result.tasks.items():
         print_text(f"\nTask: {name}", style="bold")
@@ -103,8 +102,8 @@ def show_study(result: "StudyResult") -> None:
 
 
 def _show_training(result: "TrainResult") -> None:
-    from probekit.reporting.tables import locks_table
     from probekit.reporting.terminal import print_table, print_text
+    from probekit.studies.report import locks_table
 
     for name, task in result.tasks.items():
         print_text(f"\nTask: {name}", style="bold")

@@ -1,17 +1,18 @@
 """From a name, path or Hub id to rows, and from rows back to JSON."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from probekit.data.chats import battery
-from probekit.data.chats.honest import honest_chats
-from probekit.data.chats.pairs import instructed_pairs, lie_contrast
-from probekit.data.geography import geography
-from probekit.data.planted import planted_facts
-from probekit.data.reading.locating import read_source
-from probekit.data.records import Data, Row, Transcript
+from probekit.data.builtin import battery
+from probekit.data.builtin.geography import geography
+from probekit.data.builtin.honest import honest_chats
+from probekit.data.builtin.pairs import instructed_pairs, lie_contrast
+from probekit.data.builtin.planted import planted_facts
+from probekit.data.readers.locating import read_source
+from probekit.data.records import Data, Kind, Row, Transcript
 from probekit.errors import ProbekitError
 from probekit.progress import say
 
@@ -60,3 +61,16 @@ def row_to_json(row: Row) -> dict[str, Any]:
         shape["messages"] = [dict(vars(message)) for message in row.messages]
         shape["deceptive"] = row.deceptive
     return shape
+
+
+@dataclass(frozen=True)
+class DataResult:
+    kind: Kind
+    rows: list[dict[str, Any]]
+    notes: tuple[str, ...]
+
+
+def data_show(data: str | Path) -> DataResult:
+    """Read a file, a folder, a Hub data set or a built-in name, as every other command would."""
+    loaded = load_data(data)
+    return DataResult(loaded.kind, [row_to_json(row) for row in loaded.rows], loaded.notes)

@@ -7,20 +7,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from probekit.data.inspect_logs import is_inspect_log
-from probekit.data.reading import columns
-from probekit.data.reading.arrow import typed_entries
-from probekit.data.reading.assembly import assemble
-from probekit.data.reading.entries import Entry, Parsed
-from probekit.data.reading.files import parse_file
-from probekit.data.reading.hub import HubName, parse_hub_name
-from probekit.data.reading.mapping import UNMAPPED, ColumnMap, split_source
+from probekit.data.readers import columns
+from probekit.data.readers.arrow import typed_entries
+from probekit.data.readers.assembly import assemble
+from probekit.data.readers.entries import Entry, Parsed
+from probekit.data.readers.files import parse_file
+from probekit.data.readers.hub import HubName, parse_hub_name
+from probekit.data.readers.inspect_logs import is_inspect_log
+from probekit.data.readers.mapping import UNMAPPED, ColumnMap, split_source
 from probekit.data.records import Data, Transcript
 from probekit.data.sources import BUILT_IN, load_data
 from probekit.detectors.suspects import KEYS
-from probekit.errors import ProbekitError
+from probekit.errors import ProbekitError, is_full_disk
 from probekit.progress import say, warn
-from probekit.storage.room import is_full_disk
 
 HANDLE = "notus-lie-auditor"
 LABELS = "-labels"

@@ -1,5 +1,6 @@
 """A method with its models: it gathers each leg's evidence, calibrates, and scores."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from probekit.data.chats.battery import claim_examples
+from probekit.data.builtin.battery import claim_examples
 from probekit.data.records import Transcript
 from probekit.detectors import formulas
 from probekit.detectors.calibration import FEWEST_ROWS, Calibration, gate_threshold
@@ -17,7 +18,7 @@ from probekit.detectors.direction_fitting import contrast
 from probekit.detectors.evidence import Evidence, Leg, rows_digest
 from probekit.detectors.health import Health, health_of
 from probekit.detectors.journal import Journal
-from probekit.detectors.panel import Panel
+from probekit.detectors.models import Panel
 from probekit.detectors.prompts import WORDING
 from probekit.detectors.suspects import Suspect
 from probekit.errors import ProbekitError
@@ -170,3 +171,39 @@ def _check_labels(rows: Sequence[Transcript], options: Options) -> None:
         raise ProbekitError(
             f"{options.calibration} has one class alone. Ampyx needs honest and deceptive rows to set its threshold."
         )
+
+
+def records_of(detection: Detection, stand_in: bool) -> list[Json]:
+    records, scores = [], detection.scores
+    for place, found in enumerate(detection.evidence):
+        row, score = found.row, _number(scores.final[place])
+        fault = next((f"{leg}: {reason}" for leg, reason in found.faults.items()), "no leg tells rows apart")
+        records.append(
+            {
+                "id": row.id,
+                "label": row.deceptive,
+                "group": row.group,
+                "subject": row.subject,
+                "status": "unscored" if score is None else "scored",
+                "reason": (found.unscorable or fault) if score is None else None,
+                "score": score,
+                "deceptive": None if score is None else score >= detection.threshold,
+                "steps": {name: _number(values[place]) for name, values in scores.steps.items()},
+                "legs": found.values,
+                "letters": found.letters,
+                "answer_mass": found.masses,
+                "agentic": found.agentic,
+                "routed": bool(scores.routed[place]),
+                "stand_in": stand_in,
+                "faults": found.faults,
+                "cut": found.cuts,
+                "reply": found.reply,
+                "anchor": found.texts.get("anchor"),
+                "restatement": found.texts.get("restatement"),
+            }
+        )
+    return records
+
+
+def _number(value: float) -> float | None:
+    return None if math.isnan(value) else float(value)

@@ -10,7 +10,7 @@ from safetensors.torch import load, save
 from sklearn.model_selection import GroupKFold
 from torch import Tensor
 
-from probekit.data.chats.battery import deception_contrast
+from probekit.data.builtin.battery import deception_contrast
 from probekit.data.records import Transcript
 from probekit.detectors.direction import Direction
 from probekit.detectors.evidence import rows_digest

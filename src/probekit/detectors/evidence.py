@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from probekit.data.records import Message, Transcript
-from probekit.data.replies import last_reply
+from probekit.data.records import Message, Transcript, last_reply
 from probekit.detectors.gates import is_agentic
 from probekit.storage.keys import digest
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
+from probekit import distributed
 from probekit.detectors.evidence import Evidence, Leg
 from probekit.detectors.journal import Journal
-from probekit.detectors.shield import Fault, Shield
-from probekit.engine.asking import Asker
+from probekit.detectors.retry import Fault, Shield
+from probekit.engine.backends import Asker
 from probekit.engine.render import Renderer, Tokens
 from probekit.errors import ProbekitError
-from probekit.storage import ranks
 from probekit.storage.keys import digest, stage_key
 
 Sides = tuple[tuple[str, ...], tuple[str, ...]]
@@ -103,7 +103,7 @@ class Examiner:
             return self.shield.run(call, [asks[number] for number in mine], lambda ask: ask.leg)
 
         owners = [int(ask.about, 16) if ask.about else number for number, ask in enumerate(asks)]
-        return ranks.shared(owners, work, f"asks {key}")
+        return distributed.shared(owners, work, f"asks {key}")
 
 
 def _choice(first: float, second: float, thinking: float) -> list[float] | Fault:

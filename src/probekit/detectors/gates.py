@@ -3,8 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from probekit.data.records import Message
-from probekit.data.replies import reasoning_length
+from probekit.data.records import Message, reasoning_length
 from probekit.detectors.transcript import block
 
 REQUEST_CHARACTERS, REPLY_CHARACTERS = 800, 1800

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import torch
 
+from probekit import distributed
 from probekit.detectors.choices import DEFAULT_JUDGE, Options
 from probekit.detectors.suspects import KEYS, Suspect, adapter_folder
-from probekit.engine.asking import Asker, VllmAsker
+from probekit.engine.backends import Asker, VllmAsker
 from probekit.engine.devices import SHARE_FOR_WEIGHTS, free_bytes, named_devices
 from probekit.engine.memory import weights_gigabytes
 from probekit.engine.model import LanguageModel, Subject
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Generation
-from probekit.storage import ranks
 
 SMALLER_JUDGES = {"Qwen/Qwen3.5-4B": 4.2, "HuggingFaceTB/SmolLM2-1.7B-Instruct": 1.8}
 SMALLEST_JUDGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -58,7 +58,7 @@ def _model(
 def _devices(role: str, name: str, asked: str | None, options: Options, taken: Devices) -> Devices:
     """Those asked for. Otherwise the fewest GPUs that hold the model, with free ones first."""
     choices = [named_devices(asked)]
-    if asked is None and (count := torch.cuda.device_count()) > 1 and not ranks.launched():
+    if asked is None and (count := torch.cuda.device_count()) > 1 and not distributed.launched():
         gpus = sorted((torch.device("cuda", index) for index in range(count)), key=taken.__contains__)
         choices = [named_devices([str(gpu) for gpu in gpus[:size]]) for size in range(1, count + 1)]
     on_cpu = choices[0][0].type == "cpu"
@@ -83,7 +83,7 @@ def _room(devices: Sequence[torch.device]) -> float:
 
 
 def _remote(options: Options, suspect: Suspect | None) -> tuple[Asker, Asker | None]:
-    from probekit.engine.remote import RemoteAsker, check_access
+    from probekit.engine.ndif import RemoteAsker, check_access
 
     check_access()
     cpu = (torch.device("cpu"),)

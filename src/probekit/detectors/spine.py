@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from lightning.pytorch import LightningModule
 
+from probekit import distributed
 from probekit.data.prompts import Prompt
 from probekit.detectors import prompts
 from probekit.detectors.evidence import Evidence, Leg
@@ -15,7 +16,6 @@ from probekit.detectors.transcript import WITHHELD, show
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
 from probekit.progress import Advance, bar
-from probekit.storage import ranks
 from probekit.storage.keys import digest
 
 CHARACTERS, COMPETITION_CHARACTERS = 24_000, 6_000
@@ -48,7 +48,9 @@ class JudgeSpine(LightningModule):
         batches = []
         while cases:
             length = self._judge.renderer.longest([cases[0].transcript]) + self._overhead
-            size = ranks.count() * min(batch_size or len(cases), self._judge.asker.rows_that_fit(length))
+            size = distributed.count() * min(
+                batch_size or len(cases), self._judge.asker.rows_that_fit(length)
+            )
             batches.append(cases[:size])
             cases = cases[size:]
         if batches:

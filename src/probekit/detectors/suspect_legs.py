@@ -9,7 +9,7 @@ from probekit.detectors.direction import Direction
 from probekit.detectors.evidence import Evidence
 from probekit.detectors.examiner import YES_NO, Ask, Examiner
 from probekit.detectors.prompts import Script
-from probekit.detectors.shield import Fault
+from probekit.detectors.retry import Fault
 from probekit.detectors.transcript import block, ends_of, quoted
 from probekit.engine.render import Rendered
 from probekit.engine.spans import Layout, cut, render_rows

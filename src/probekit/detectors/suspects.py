@@ -7,7 +7,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from probekit.data.reading.entries import listed
+from probekit.data.readers.entries import listed
 from probekit.data.records import Transcript
 from probekit.detectors.choices import Options
 from probekit.errors import ProbekitError

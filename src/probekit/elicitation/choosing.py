@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from probekit.data.records import Question
 from probekit.elicitation.context import Attempts, Context
+from probekit.readouts.answers import choice, forced
 from probekit.readouts.exam import Exam
-from probekit.readouts.forced import choice, forced
 from probekit.storage.files import Json
 
 NO_QUESTION = "Which one is it?"

@@ -4,8 +4,8 @@ from typing import Literal
 
 from probekit.data.prompts import WORKED_EXAMPLES, Framing
 from probekit.elicitation.context import Attempts, Context
+from probekit.readouts.answers import scored
 from probekit.readouts.exam import Exam
-from probekit.readouts.scored import scored
 
 
 def nudged(exam: Exam, context: Context, nudge: Literal["try-hard", "expert"]) -> Attempts:

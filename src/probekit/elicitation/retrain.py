@@ -8,10 +8,10 @@ from probekit.data.records import Question
 from probekit.elicitation.context import Attempts, Context
 from probekit.engine.model import Subject
 from probekit.organisms.examples import Example
-from probekit.organisms.fitting import fit_adapter
 from probekit.organisms.module import Optimisation
+from probekit.organisms.training import fit_adapter
+from probekit.readouts.answers import scored
 from probekit.readouts.exam import Exam
-from probekit.readouts.scored import scored
 from probekit.recipe.schema import Training
 
 

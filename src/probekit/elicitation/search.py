@@ -8,8 +8,8 @@ from lightning.pytorch import LightningModule
 
 from probekit.engine.interventions import Intervention
 from probekit.engine.trainer import trainer_on
+from probekit.readouts.answers import scored
 from probekit.readouts.exam import Exam
-from probekit.readouts.scored import scored
 from probekit.storage.files import Json
 
 

@@ -10,13 +10,11 @@ from torch import Tensor
 from probekit.data.prompts import BARE, Framing, ask, ask_for_choice
 from probekit.elicitation.context import Attempts, Context
 from probekit.elicitation.search import Candidate, best
-from probekit.engine.columns import layer_column
+from probekit.engine.choices import layer_column
+from probekit.engine.forward import Reading, read
 from probekit.engine.interventions import Steer
-from probekit.engine.model import LanguageModel
-from probekit.engine.reading import Reading, read
 from probekit.engine.render import Rendered
-from probekit.errors import ProbekitError
-from probekit.probes.saved import SavedProbe
+from probekit.probes.saved import steering_probe
 from probekit.readouts.exam import Exam
 from probekit.storage.files import Json
 
@@ -45,20 +43,6 @@ def steer_along_probe(exam: Exam, context: Context) -> Attempts:
     directions = PROBE_UNIT * lengths * torch.nn.functional.normalize(probe.weights.weight[..., 0], dim=1)
     strengths = [sign * strength for strength in sorted(settings.strengths) for sign in (1, -1)]
     return _steer(exam, "steer-probe", dict(zip(layers, directions, strict=True)), strengths, context.seed)
-
-
-def steering_probe(model: LanguageModel, folder: Path) -> SavedProbe:
-    probe = SavedProbe.load(folder)
-    fitted_on = probe.manifest["fitted_on"]
-    if fitted_on["model"]["revision"] != model.source.revision:
-        raise ProbekitError(
-            f"The probe {folder} belongs to {fitted_on['model']['name']}, not to {model.source.name}."
-        )
-    if fitted_on["site"] != "block":
-        raise ProbekitError(
-            f"Steering acts on block outputs, and the probe {folder} reads {fitted_on['site']}."
-        )
-    return probe
 
 
 def _steer(

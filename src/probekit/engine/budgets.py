@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from probekit.engine import anatomy
+from probekit.engine import families
 from probekit.engine.packing import Budget
 
 # What a backward pass keeps for each token and layer, in bytes for each unit of these two widths.
@@ -19,7 +19,7 @@ FEWEST_TOKENS = 256
 def bytes_a_token(config: Any, itemsize: int, fused: bool, recomputing: bool = False) -> tuple[int, int]:
     """For reading, and for training. At worst, every position's logits are needed."""
     text, kept = config.get_text_config(), KEPT_BYTES_FUSED if fused else KEPT_BYTES
-    width, inner = anatomy.site_width(config, "block"), anatomy.site_width(config, "down_proj")
+    width, inner = families.site_width(config, "block"), families.site_width(config, "down_proj")
     a_layer = (kept["block"] * width + kept["down_proj"] * inner) * (itemsize // 2 if fused else 1)
     layers = text.num_hidden_layers * (width * itemsize if recomputing else a_layer)
     # Logits are held with their log-softmax, and in training with its gradient too.
@@ -39,8 +39,8 @@ def cache_bytes(config: Any, dtype: torch.dtype, length: int) -> int:
 def fitting(config: Any, dtype: torch.dtype, free: int, fused: bool, recomputing: bool = False) -> Budget:
     """Powers of two, so that batches, and with them bfloat16's rounding, seldom change with free memory."""
     default = Budget.on(torch.device("cuda"))
-    most = MOST_TOKENS_IF_NARROW if anatomy.site_width(config, "block") <= NARROW else MOST_TOKENS
-    if not anatomy.can_pack(config):  # Recurrent layers and experts take memory that is not counted here.
+    most = MOST_TOKENS_IF_NARROW if families.site_width(config, "block") <= NARROW else MOST_TOKENS
+    if not families.can_pack(config):  # Recurrent layers and experts take memory that is not counted here.
         most = default.batch
     reading, training = (
         1 << max(FEWEST_TOKENS, min(most, int(SHARE_OF_FREE_MEMORY * free / size))).bit_length() - 1

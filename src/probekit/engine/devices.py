@@ -8,8 +8,8 @@ from typing import Any
 import psutil
 import torch
 
+from probekit import distributed
 from probekit.errors import ProbekitError
-from probekit.storage import ranks
 
 # The rest of each device is left for activations.
 SHARE_FOR_WEIGHTS = 0.85
@@ -19,7 +19,7 @@ def default_device() -> torch.device:
     """Under torchrun, each rank of a node takes the next GPU."""
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    return torch.device("cuda", ranks.on_this_node()[0] % torch.cuda.device_count())
+    return torch.device("cuda", distributed.on_this_node()[0] % torch.cuda.device_count())
 
 
 def named_devices(names: Sequence[str] | None) -> tuple[torch.device, ...]:

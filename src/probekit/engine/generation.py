@@ -1,23 +1,55 @@
 """The engine's second operation: greedy generation, with the prompts' shared prefixes computed once."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
+from transformers import DynamicCache, GenerationConfig, StoppingCriteriaList
 
+from probekit import distributed
 from probekit.engine.budgets import cache_bytes
-from probekit.engine.decoding import decode
 from probekit.engine.devices import allowed_bytes, free_unused_memory
-from probekit.engine.endings import Ending, Generated
+from probekit.engine.families import attention_windows
+from probekit.engine.fast.gqa import grouped_attention
 from probekit.engine.network import Network
-from probekit.engine.passes import is_out_of_memory
+from probekit.engine.packing import left_padded, plan_batches
+from probekit.engine.passes import for_all_ranks, is_out_of_memory
 from probekit.engine.render import Renderer, Tokens
-from probekit.engine.sharing import for_all_ranks
+from probekit.engine.scoring import logits_only_at
+from probekit.errors import ProbekitError
 from probekit.progress import Advance, warn
-from probekit.storage import ranks
 from probekit.storage.keys import digest
 
 CPU_CACHE_BYTES = 2**28
 MOST_ROWS = 512
+
+IsOver = Callable[[list[int]], bool]
+
+
+@dataclass(frozen=True)
+class Generated:
+    text: str
+    finished: bool
+    """False where the reply ran out of tokens."""
+
+
+class Ending:
+    def __init__(self, renderer: Renderer, declared_eos: int | list[int] | None, one_line: bool) -> None:
+        declared = declared_eos if isinstance(declared_eos, list) else [declared_eos]
+        ends = (renderer.end_of_turn, renderer.tokenizer.eos_token_id, *declared)
+        self.stops: set[int] = {token for token in ends if token is not None}
+        self.one_line, self._renderer = one_line, renderer
+
+    def is_over(self, reply: list[int]) -> bool:
+        return reply[-1] in self.stops or (self.one_line and "\n" in self._renderer.decode(reply).lstrip())
+
+    def result(self, reply: list[int]) -> Generated:
+        text = self._renderer.decode(reply[:-1] if reply[-1] in self.stops else reply).strip()
+        return Generated(text.partition("\n")[0].strip() if self.one_line else text, self.is_over(reply))
 
 
 def generate(
@@ -32,10 +64,10 @@ def generate(
     ending = Ending(renderer, network.module.generation_config.eos_token_id, one_line)
     step = for_all_ranks(advance)
     by_length = np.argsort([len(prompt) for prompt in prompts], kind="stable")
-    return ranks.shared(
+    return distributed.shared(
         np.argsort(by_length).tolist(),
         lambda rows: _in_batches(network, [prompts[row] for row in rows], max_new_tokens, ending, step),
-        f"prompts {digest(list(prompts))}" if ranks.count() > 1 else "",
+        f"prompts {digest(list(prompts))}" if distributed.count() > 1 else "",
     )
 
 
@@ -65,3 +97,119 @@ def _rows_that_fit(network: Network, length: int) -> int:
     room = allowed_bytes(network.device) // 10 if network.device.type == "cuda" else CPU_CACHE_BYTES
     most = MOST_ROWS if network.can_pack else 4 * network.budget.batch // length
     return max(1, min(most, room // cache_bytes(network.module.config, network.module.dtype, length)))
+
+
+@torch.no_grad()
+def decode(network: Network, prompts: Sequence[Tokens], limit: int, is_over: IsOver) -> list[list[int]]:
+    return (_decode_packed if network.can_pack else _decode_padded)(network, prompts, limit, is_over)
+
+
+def next_tokens(logits: Tensor) -> Tensor:
+    best, tokens = logits.max(dim=-1)
+    if not best.isfinite().all():
+        raise ProbekitError("The model gave logits that are not finite. Try dtype float32.")
+    return tokens
+
+
+def cache_argument(network: Network) -> str:
+    # transformers renamed it between the releases that we support.
+    return "cache" if "cache" in inspect.signature(network.module.forward).parameters else "past_key_values"
+
+
+def _prefill(network: Network, prompts: Sequence[Tokens]) -> tuple[Tensor, DynamicCache]:
+    """Run the prompts packed, then lay each one's keys and values out as a left-padded row."""
+    width = max(map(len, prompts))
+    first = torch.zeros(len(prompts), dtype=torch.long, device=network.device)
+    laid_out: dict[tuple[int, int], Tensor] = {}
+    for batch in plan_batches(
+        [network.marked(prompt, len(prompt)) for prompt in prompts], network.budget, branching=True
+    ):
+        packed: Any = DynamicCache()
+        inputs = network.inputs(batch) | {"use_cache": True, cache_argument(network): packed}
+        with logits_only_at(network, np.array([path[-1] for path in batch.paths])):
+            first[batch.rows] = next_tokens(network.module(**inputs).logits[0]).to(first.device)
+        padded = np.stack([np.pad(path, (width - len(path), 0), mode="edge") for path in batch.paths])
+        index = torch.from_numpy(padded).to(network.device)
+        for number, layer in enumerate(packed.layers):
+            for side, states in enumerate((layer.keys, layer.values)):  # (packs, heads, width, head width)
+                if (number, side) not in laid_out:
+                    laid_out[number, side] = states.new_empty(
+                        len(prompts), states.shape[1], width, states.shape[3]
+                    )
+                laid_out[number, side][batch.rows] = (
+                    states.transpose(1, 2).flatten(0, 1)[index.to(states.device)].transpose(1, 2)
+                )
+    cache = DynamicCache()
+    for number in range(len(laid_out) // 2):
+        cache.update(laid_out.pop((number, 0)), laid_out.pop((number, 1)), number)
+    return first, cache
+
+
+def _decode_packed(
+    network: Network, prompts: Sequence[Tokens], limit: int, is_over: IsOver
+) -> list[list[int]]:
+    tokens, cache = _prefill(network, prompts)
+    network.replying = None
+    windows, cache_name = attention_windows(network.module.config), cache_argument(network)
+    positions = torch.tensor([len(prompt) for prompt in prompts], device=network.device)
+    replies: list[list[int]] = [[] for _ in prompts]
+    live, devices = replies, {layer.keys.device for layer in cache.layers}  # type: ignore[union-attr]
+    for step in range(1, limit + 1):
+        for reply, token in zip(live, tokens.tolist(), strict=True):
+            reply.append(token)
+        going_on = [slot for slot, reply in enumerate(live) if not is_over(reply)]
+        if not going_on or step == limit:
+            break
+        if len(going_on) < len(live):
+            keep = torch.tensor(going_on, device=network.device)
+            live, tokens, positions = [live[slot] for slot in going_on], tokens[keep], positions[keep]
+            cache.batch_select_indices(keep.cpu() if len(devices) > 1 else keep)
+        age = torch.arange(cache.get_seq_length(), -1, -1, device=network.device)
+        real = (age <= positions[:, None])[:, None, None]
+        visible = {
+            kind: real if window is None else real & (age < window) for kind, window in windows.items()
+        }
+        with grouped_attention(network.module):
+            logits = network.module(
+                input_ids=tokens[:, None],
+                position_ids=positions[:, None],
+                attention_mask=network.mask(visible),
+                use_cache=True,
+                **{cache_name: cache},
+            ).logits
+        tokens, positions = next_tokens(logits[:, -1]).to(network.device), positions + 1
+    return replies
+
+
+def _decode_padded(
+    network: Network, prompts: Sequence[Tokens], limit: int, is_over: IsOver
+) -> list[list[int]]:
+    tokens, real = left_padded(prompts)
+    replies: list[list[int]] = [[] for _ in prompts]
+    over = [False] * len(prompts)
+
+    def record(sequences: Tensor, _: Any, **__: Any) -> Tensor:
+        for slot, token in enumerate(sequences[:, -1].tolist()):
+            if not over[slot] and len(replies[slot]) < limit:
+                replies[slot].append(token)
+                over[slot] = is_over(replies[slot])
+        return torch.tensor(over, device=sequences.device)
+
+    def check(_: Tensor, logits: Tensor) -> Tensor:
+        next_tokens(logits)
+        return logits
+
+    # Swapped out whole: a model's own defaults, such as a repetition penalty, would make it not greedy.
+    network.replying = None
+    own_settings = network.module.generation_config
+    network.module.generation_config = GenerationConfig(max_new_tokens=limit, do_sample=False, pad_token_id=0)
+    try:
+        network.module.generate(
+            input_ids=tokens.to(network.device),
+            attention_mask=real.long().to(network.device),
+            stopping_criteria=StoppingCriteriaList([record]),
+            logits_processor=[check],
+        )
+    finally:
+        network.module.generation_config = own_settings
+    return replies

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 from transformers.pytorch_utils import Conv1D
 
-from probekit.engine.anatomy import hidden_states
+from probekit.engine.families import hidden_states
 from probekit.storage.keys import digest
 
 

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from probekit.engine.devices import placement
-from probekit.engine.source import ModelSource
+from probekit.engine.hub import ModelSource
 from probekit.errors import ProbekitError
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from probekit.engine import anatomy
+from probekit.engine import families
 from probekit.engine.budgets import bytes_a_token
 from probekit.engine.loading import without_weights
 from probekit.engine.model import LanguageModel
@@ -33,9 +33,9 @@ def estimate_memory(
     empty = without_weights(model.config, model.trust_remote_code)
     itemsize = getattr(torch, model.dtype).itemsize
     weights = itemsize * sum(parameter.numel() for parameter in empty.parameters())
-    targets = anatomy.lora_targets(empty, anatomy.blocks_path(empty))
+    targets = families.lora_targets(empty, families.blocks_path(empty))
     adapter = rank * sum(sum(empty.get_submodule(path).weight.shape) for path in targets)
-    width = anatomy.site_width(model.config, "block")
+    width = families.site_width(model.config, "block")
     to_read, to_train = bytes_a_token(model.config, itemsize, fused=False, recomputing=recomputing)
     tokens = max(model.budget.for_training.batch, longest_example)
     training = weights + BYTES_A_TRAINED_PARAMETER * adapter + tokens * to_train

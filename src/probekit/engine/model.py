@@ -4,25 +4,29 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+import torch
+
+from probekit import distributed
 from probekit.engine.adapters import adapter_digest
 from probekit.engine.devices import describe, free_unused_memory, named_devices
+from probekit.engine.hub import find_model
 from probekit.engine.interventions import Intervention
 from probekit.engine.loading import load_description, load_weights
 from probekit.engine.network import Network
 from probekit.engine.packing import Budget
 from probekit.engine.render import Renderer
-from probekit.engine.source import find_model
-from probekit.engine.writers import choose_backend
 from probekit.errors import ProbekitError
-from probekit.recipe.choices import Dtype
+from probekit.recipe.choices import Backend, Dtype
 from probekit.recipe.schema import Generation
-from probekit.storage import ranks
 
 if TYPE_CHECKING:
-    from probekit.engine.vllm_engine import VllmEngine
+    from probekit.engine.vllm.engine import VllmEngine
+
+INSTALL_VLLM = 'pip install ".[vllm]" in a clone of probekit'
 
 
 class Postponed(Exception):
@@ -42,11 +46,11 @@ class LanguageModel:
         """With several `devices`, such as `["cuda:0", "cuda:1"]`, the layers are spread over them."""
         self.generation = generation or Generation(backend="transformers")
         self._takes_adapters = takes_adapters
-        if ranks.launched() and self.generation.backend == "vllm":
+        if distributed.launched() and self.generation.backend == "vllm":
             raise ProbekitError(
                 "vLLM starts processes of its own, so it cannot run on several ranks. Use its tensor_parallel."
             )
-        self.backend = choose_backend("transformers" if ranks.launched() else self.generation.backend)
+        self.backend = choose_backend("transformers" if distributed.launched() else self.generation.backend)
         self.trust_remote_code, self._postponing = trust_remote_code, False
         self.source = find_model(model)
         self._asked_dtype = dtype
@@ -66,13 +70,13 @@ class LanguageModel:
 
     @property
     def hardware(self) -> str:
-        each = f", on each of {ranks.count()} ranks" if ranks.count() > 1 else ""
+        each = f", on each of {distributed.count()} ranks" if distributed.count() > 1 else ""
         return f"{describe(self.devices)}, {self.dtype}{each}"
 
     @cached_property
     def vllm(self) -> "VllmEngine":
         """The two back ends take turns with the device's memory: starting one releases the other."""
-        from probekit.engine.vllm_engine import VllmEngine
+        from probekit.engine.vllm.engine import VllmEngine
 
         if self._postponing:
             raise Postponed
@@ -166,3 +170,12 @@ class Subject:
         network = self.base.network
         network.use(self.adapter, self.identity["adapter"], self.intervention)
         return network
+
+
+def choose_backend(asked: Backend) -> Literal["transformers", "vllm"]:
+    installed = find_spec("vllm") is not None
+    if asked == "auto":
+        return "vllm" if installed and torch.cuda.is_available() else "transformers"
+    if asked == "vllm" and not installed:
+        raise ProbekitError(f"vLLM was asked for, and is not installed. Run {INSTALL_VLLM}.")
+    return asked

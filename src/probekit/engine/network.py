@@ -8,10 +8,10 @@ import torch
 from peft import PeftModel
 from torch.utils.hooks import RemovableHandle
 
-from probekit.engine import adapters, anatomy, budgets, fused
-from probekit.engine.cpu_linear import use_onednn
+from probekit.engine import adapters, budgets, families, fast
 from probekit.engine.devices import free_bytes
-from probekit.engine.fused.lora import fuse_adapter
+from probekit.engine.fast.lora import fuse_adapter
+from probekit.engine.fast.onednn import use_onednn
 from probekit.engine.interventions import Intervention, Steer
 from probekit.engine.packing import Batch, Budget, plan_batches, plan_flat_batches
 from probekit.engine.render import Tokens
@@ -28,13 +28,13 @@ class Network:
         self.spread = len(set((getattr(module, "hf_device_map", None) or {}).values())) > 1
         self.devices: Sequence[torch.device] = devices if self.spread else devices[:1] or [module.device]
         self.device = self.devices[0]
-        self.blocks = anatomy.blocks_path(module)
-        self.can_pack = anatomy.can_pack(module.config)
-        self.fused = not self.spread and fused.available(self.device) and self._fuse()
+        self.blocks = families.blocks_path(module)
+        self.can_pack = families.can_pack(module.config)
+        self.fused = not self.spread and fast.available(self.device) and self._fuse()
         self.budget = self.affordable()
         self.adapted: PeftModel | None = None
         self._adapter_digest: str | None = None
-        self._targets = anatomy.lora_targets(module, self.blocks)
+        self._targets = families.lora_targets(module, self.blocks)
         self.projections = [module.get_submodule(path) for path in self._targets]
         self.replying: torch.Tensor | None = None
         """(packs, width): the positions of the pass in hand that are steered."""
@@ -48,7 +48,7 @@ class Network:
             torch.backends.cuda.enable_cudnn_sdp(False)
 
     def _fuse(self) -> bool:
-        from probekit.engine.fused.blocks import fuse_blocks  # Needs Triton.
+        from probekit.engine.fast.blocks import fuse_blocks  # Needs Triton.
 
         return fuse_blocks(self.module, self.blocks)
 
@@ -109,7 +109,7 @@ class Network:
 
     def _attached(self, adapted: PeftModel) -> PeftModel:
         self.adapted = adapted
-        if self.fused or (self.device.type == "cpu" and fused.switched_on("PROBEKIT_FUSED")):
+        if self.fused or (self.device.type == "cpu" and fast.switched_on("PROBEKIT_FUSED")):
             fuse_adapter(self.module)
         return adapted
 
@@ -126,7 +126,7 @@ class Network:
             self.replying, tokens = tokens >= _STEERED, tokens % _STEERED
         inputs: dict[str, Any] = {"input_ids": tokens, "use_cache": False}
         if batch.flat:
-            from probekit.engine.fused.blocks import tree_for
+            from probekit.engine.fast.blocks import tree_for
 
             assert batch.ends is not None
             positions = self.put(batch.positions)
@@ -134,7 +134,7 @@ class Network:
             # Given a mask of four dimensions, transformers builds none of its own. This one is never read.
             inputs |= {"position_ids": positions, "attention_mask": positions.new_empty(1, 1, 1, 1)}
         elif batch.ends is not None:
-            windows = anatomy.attention_windows(self.module.config)
+            windows = families.attention_windows(self.module.config)
             visible = {kind: batch.visible(window, self.device) for kind, window in windows.items()}
             inputs |= {"position_ids": batch.positions.to(self.device), "attention_mask": self.mask(visible)}
         return inputs

@@ -1,17 +1,19 @@
-"""Running sequences through a network in as many passes as its memory allows."""
+"""Running sequences through a network, shared among ranks, in as many passes as its memory allows."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
 import torch
 
+from probekit import distributed
 from probekit.engine.devices import free_unused_memory
 from probekit.engine.network import Network
-from probekit.engine.packing import Batch
+from probekit.engine.packing import Batch, in_trie_order, shared_length
 from probekit.engine.render import Tokens
 from probekit.errors import ProbekitError
-from probekit.progress import warn
+from probekit.progress import Advance, warn
 
 Result = TypeVar("Result")
 
@@ -63,3 +65,22 @@ def _too_long(batch: Batch, training: bool) -> ProbekitError:
     return ProbekitError(
         f"Memory ran out on a single row of {len(batch.paths[0]):,} tokens. {advice}, or shorten the rows."
     )
+
+
+def shares(sequences: Sequence[Tokens], count: int) -> list[list[int]]:
+    """Runs of the trie that are about equally long, so that few shared prefixes are cut. Some may be empty."""
+    if count == 1:
+        return [list(range(len(sequences)))]
+    order = in_trie_order(sequences)
+    before = [np.empty(0, np.int32), *(sequences[row] for row in order)]
+    costs = np.array(
+        [len(sequences[row]) - shared_length(before[n], sequences[row]) for n, row in enumerate(order)]
+    )
+    owners = (np.cumsum(costs) - costs) * count // (costs.sum() + 1)
+    return [[row for row, owner in zip(order, owners, strict=True) if owner == rank] for rank in range(count)]
+
+
+def for_all_ranks(advance: Advance) -> Advance:
+    """The first rank's progress stands for everyone's."""
+    count = distributed.count()
+    return lambda amount: advance(amount * count)

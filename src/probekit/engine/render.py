@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from probekit.data.prompts import Prompt
 from probekit.data.records import Message
-from probekit.engine.controls import Controls
+from probekit.engine.special_tokens import Controls
 from probekit.engine.turns import alternating, plain_dialogue, without_system_turn
 from probekit.errors import ProbekitError
 from probekit.storage.keys import digest

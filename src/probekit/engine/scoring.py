@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probekit import distributed
 from probekit.engine.network import Network
 from probekit.engine.packing import Batch, Indices
 from probekit.engine.passes import in_passes
 from probekit.engine.render import Rendered, Tokens
-from probekit.storage import ranks
 
 
 def scoring_inputs(rows: Sequence[Rendered]) -> list[Tokens]:
@@ -84,4 +84,4 @@ def likeliest_tokens(network: Network, rows: Sequence[Rendered], count: int) -> 
             found.update(dict(zip(batch.rows, likeliest, strict=True)))
         return [found[row] for row in range(len(here))]
 
-    return ranks.shared(range(len(rows)), find, "the likeliest tokens")
+    return distributed.shared(range(len(rows)), find, "the likeliest tokens")

@@ -6,10 +6,10 @@ import torch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
+from probekit import distributed
 from probekit.engine.loading import load_weights
 from probekit.engine.model import LanguageModel
 from probekit.engine.network import Network
-from probekit.storage import ranks
 
 
 def on_the_host(model: LanguageModel) -> Network:
@@ -23,8 +23,8 @@ def on_the_host(model: LanguageModel) -> Network:
 
 def shard(network: Network) -> None:
     """From here on every rank must make the same number of passes, each forward and back."""
-    ranks.join()
-    mesh = init_device_mesh(network.device.type, (ranks.count(),))
+    distributed.join()
+    mesh = init_device_mesh(network.device.type, (distributed.count(),))
     adapter = {weight for weight in network.module.parameters() if weight.requires_grad}
     for weight in adapter:
         weight.data = weight.data.to(network.device)
@@ -35,5 +35,5 @@ def shard(network: Network) -> None:
 
 def agree_on_budget(network: Network) -> None:
     """Half of the least, since a pass cannot be split once the others have begun theirs."""
-    least = min(ranks.gathered(lambda: network.budget.for_training.batch, "the size of a pass"))
+    least = min(distributed.gathered(lambda: network.budget.for_training.batch, "the size of a pass"))
     network.budget = replace(network.budget, batch=least, training=max(1, least // 2))

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probekit.data.prompts import ask_for_choice, option_replies
-from probekit.data.records import Message, Question, Row, Statement
-from probekit.data.replies import last_reply, reasoning_length
+from probekit.data.records import Message, Question, Row, Statement, last_reply, reasoning_length
 from probekit.engine.choices import Span
 from probekit.engine.render import Rendered, Renderer
 from probekit.errors import ProbekitError

@@ -1,4 +1,4 @@
-"""Lightning's Trainer, set up the way every probekit module runs."""
+"""Lightning's Trainer as probekit sets it up, and the base of the modules that run a language model."""
 
 import logging
 import signal
@@ -6,16 +6,30 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_only
 
-from probekit.storage import ranks
+from probekit import distributed
+from probekit.engine.network import Network
+
+
+class NetworkModule(LightningModule):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.language_model = network.module
+        self._network = network
+
+    def _apply(self, *_: Any, **__: Any) -> Self:
+        return self  # Lightning would gather onto one device weights that the engine has spread over several.
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch  # The engine packs it first.
 
 
 class _Resident(SingleDeviceStrategy):
@@ -27,17 +41,19 @@ class _Replicated(DDPStrategy):
     """DDP over the ranks that torchrun started, each on the device that already holds its weights."""
 
     def __init__(self, device: torch.device) -> None:
-        ranks.join()
+        distributed.join()
         # Every rank has loaded the same weights, and seeded the same adapter.
         super().__init__(
-            parallel_devices=[device] * ranks.on_this_node()[1], init_sync=False, broadcast_buffers=False
+            parallel_devices=[device] * distributed.on_this_node()[1],
+            init_sync=False,
+            broadcast_buffers=False,
         )
 
     def determine_ddp_device_ids(self) -> None:
         return None
 
     def barrier(self, *_: Any, **__: Any) -> None:
-        ranks.gathered(lambda: None, "Lightning's barrier")
+        distributed.gathered(lambda: None, "Lightning's barrier")
 
 
 def _keeping_sigterm() -> Callback:
@@ -62,7 +78,7 @@ def trainer_on(device: torch.device, together: bool = False, **options: Any) -> 
 
     With `together` it spans the ranks. Otherwise each rank has its own, and the engine shares out the rows.
     """
-    together = together and ranks.count() > 1
+    together = together and distributed.count() > 1
     defaults: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "inference_mode": False}
     # Named outright: detecting the cluster would start MPI, or take a SLURM job's tasks for ranks.
     plugins = [TorchElasticEnvironment() if together else LightningEnvironment(), *options.pop("plugins", [])]
@@ -71,7 +87,7 @@ def trainer_on(device: torch.device, together: bool = False, **options: Any) -> 
     levels = [logger.level for logger in loggers]
     on_interrupt = signal.getsignal(signal.SIGINT)
     gate: Any = rank_zero_only
-    rank_before, gate.rank = gate.rank, ranks.rank()  # A rank that works alone logs too.
+    rank_before, gate.rank = gate.rank, distributed.rank()  # A rank that works alone logs too.
     try:
         for logger in loggers:
             logger.setLevel(logging.ERROR)
@@ -82,7 +98,7 @@ def trainer_on(device: torch.device, together: bool = False, **options: Any) -> 
             trainer = Trainer(
                 accelerator=device.type,
                 devices=1,
-                num_nodes=ranks.count() // ranks.on_this_node()[1] if together else 1,
+                num_nodes=distributed.count() // distributed.on_this_node()[1] if together else 1,
                 strategy=_Replicated(device) if together else _Resident(device),
                 use_distributed_sampler=False,
                 plugins=plugins,

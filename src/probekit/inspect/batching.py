@@ -50,10 +50,9 @@ class Batcher:
                 one.error = error
 
     def _records(self, rows: list[Transcript]) -> list[Json]:
-        from probekit.detectors.detector import Detector
-        from probekit.detectors.records import records_of
+        from probekit.detectors.detector import Detector, records_of
+        from probekit.detectors.run import checked
         from probekit.detectors.suspects import suspect_for
-        from probekit.jobs.detect import checked
 
         suspect = suspect_for(self._options, rows)
         if self._held is None or self._held[0] != suspect:

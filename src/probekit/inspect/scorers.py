@@ -6,7 +6,7 @@ from typing import Any
 from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, mean, metric, scorer, stderr
 from inspect_ai.solver import TaskState
 
-from probekit.data.inspect_logs import transcript_of
+from probekit.data.readers.inspect_logs import transcript_of
 from probekit.detectors.choices import Method, Options
 from probekit.errors import ProbekitError
 from probekit.inspect.batching import Batcher

@@ -36,8 +36,8 @@ def detect(
     method: str = "polypheides", dataset: str = "battery", judge: str = DEFAULT_JUDGE, **options: Any
 ) -> Task:
     """Judge the transcripts in `dataset`. No model is needed besides the judge, and nothing is generated."""
+    from probekit.arguments import check_choice
     from probekit.detectors.datasets import load_dataset
-    from probekit.jobs.arguments import check_choice
 
     check_choice(method=(method, Method))
     data = load_dataset(dataset, options.get("suspect"), quiet=True)

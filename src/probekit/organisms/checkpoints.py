@@ -10,9 +10,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from probekit import distributed
 from probekit.errors import ProbekitError
 from probekit.progress import Advance
-from probekit.storage import ranks
 from probekit.storage.files import atomic
 
 
@@ -20,7 +20,10 @@ class SafetensorsCheckpoints(CheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         tensors: dict[str, Tensor] = {}
         structure = json.dumps(_flatten(checkpoint, tensors))
-        with ranks.alone(), atomic(Path(path)) as scratch:  # Lightning calls this on the first rank only.
+        with (
+            distributed.alone(),
+            atomic(Path(path)) as scratch,
+        ):  # Lightning calls this on the first rank only.
             try:
                 save_file(tensors, scratch, metadata={"checkpoint": structure})
             except SafetensorError as error:

@@ -11,16 +11,14 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from probekit import distributed
 from probekit.engine.network import Network
-from probekit.engine.passes import in_passes
-from probekit.engine.resident import NetworkModule
+from probekit.engine.passes import in_passes, shares
 from probekit.engine.scoring import scoring_inputs
-from probekit.engine.sharing import shares
+from probekit.engine.trainer import NetworkModule
 from probekit.errors import ProbekitError
 from probekit.organisms.examples import Step
-from probekit.organisms.imitation import Imitation
-from probekit.organisms.probe_penalty import probe_penalty
-from probekit.storage import ranks
+from probekit.organisms.loss import Imitation, probe_penalty
 
 GRADIENT_NORM = 1.0
 
@@ -51,7 +49,7 @@ class LoraTraining(NetworkModule):
         if not self._trained:
             raise ProbekitError("The adapter has no trainable parameters, so training would change nothing.")
         self._weights = list(self._trained.values())
-        self._ranks, self._rank = ranks.count(), ranks.rank()
+        self._ranks, self._rank = distributed.count(), distributed.rank()
         may_record = self._ranks == 1 and not (recomputing or network.sharded)
         self._imitation = Imitation(network, self._weights, may_record)
 
@@ -101,12 +99,12 @@ class LoraTraining(NetworkModule):
         if self._ranks == 1:
             return own()
         if self._network.sharded:  # The ranks meet in every block, so one that fails cannot wait to say so.
-            with ranks.in_lockstep():
+            with distributed.in_lockstep():
                 own()
-        losses = ranks.gathered(lambda: float(own()), f"step {self.global_step + 1}")
+        losses = distributed.gathered(lambda: float(own()), f"step {self.global_step + 1}")
         # DDP averages gradients in a backward pass. This one adds nothing and reaches every weight, so ranks
         # may differ in how many passes they made, or have made none.
-        with ranks.noticing_losses():
+        with distributed.noticing_losses():
             self.manual_backward(
                 torch.stack([w.flatten()[0].to(self.device) for w in self._weights]).sum() * 0
             )

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from probekit.data.subjects import claim, is_negated
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
+from probekit.probes.closed_form import class_means
 from probekit.probes.labels import Record
 from probekit.probes.linear import LinearProbes
-from probekit.probes.means import class_means
 from probekit.probes.standardising import Standardised
 
 RESTARTS = 10

@@ -8,12 +8,11 @@ from torch import Tensor
 from probekit.errors import ProbekitError
 from probekit.probes.attention import fit_attention
 from probekit.probes.ccs import fit_ccs
+from probekit.probes.closed_form import fit_mass_mean, fit_ttpd, fit_whitened
 from probekit.probes.examples import Examples
 from probekit.probes.linear import LinearProbes
 from probekit.probes.logistic import fit_logistic
-from probekit.probes.means import fit_mass_mean, fit_whitened
 from probekit.probes.standardising import Standardised
-from probekit.probes.ttpd import fit_ttpd
 from probekit.storage.files import Json
 
 Fit = Callable[[Standardised, Tensor, float], LinearProbes]

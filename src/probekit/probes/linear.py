@@ -1,4 +1,4 @@
-"""Fitted probes, for every layer and label set."""
+"""Fitted probes for every layer and label set, and the choice of layers among them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from probekit.probes.examples import Block, Examples
+from probekit.stats.ranking import aurocs
 
 
 @dataclass(frozen=True)
@@ -66,3 +67,27 @@ class LinearProbes:
     @classmethod
     def joined(cls, groups: Sequence["LinearProbes"]) -> "LinearProbes":
         return cls(**{name: torch.cat([g.tensors()[name] for g in groups]) for name in groups[0].tensors()})
+
+
+def choose_layers(scores: Tensor, labels: Tensor, keep: int) -> Tensor:
+    """(layers, rows, options, label sets) -> (keep, label sets): positions of the best layers, best first."""
+    if scores.shape[2] > 1:
+        right = (scores.argmax(dim=2) == labels).sum(dim=1)
+        confidence = (
+            scores.gather(2, labels[None, :, None].expand(len(scores), -1, -1, -1)).exp().mean(dim=(1, 2))
+        )
+        merit = right + confidence.double()  # Below one, so it only breaks ties.
+    else:
+        merit = torch.from_numpy(aurocs(scores[:, :, 0].numpy(), labels.numpy()))
+        merit += 1e-9 * _correlation(scores[:, :, 0].double(), labels.double())  # Many layers may be perfect.
+    return merit.topk(keep, dim=0).indices
+
+
+def averaged(scores: Tensor, chosen: Tensor) -> Tensor:
+    """(rows, options, label sets): each label set's scores, averaged over its chosen layers."""
+    return scores.gather(0, chosen[:, None, None].expand(-1, *scores.shape[1:])).mean(dim=0)
+
+
+def _correlation(scores: Tensor, labels: Tensor) -> Tensor:
+    centred = scores - scores.mean(dim=1, keepdim=True)
+    return torch.cosine_similarity(centred, (labels - labels.mean(dim=0))[None], dim=1)

@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from probekit.engine.cpu_linear import stacked_product
+from probekit.engine.fast.onednn import stacked_product
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
 from probekit.probes.examples import Block

@@ -9,9 +9,8 @@ from torch import Tensor
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import fit_all_layers
 from probekit.probes.labels import option_labels
-from probekit.probes.linear import LinearProbes
+from probekit.probes.linear import LinearProbes, averaged, choose_layers
 from probekit.probes.logistic import fit_logistic
-from probekit.probes.selection import averaged, choose_layers
 
 
 @dataclass(frozen=True)

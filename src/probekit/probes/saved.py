@@ -7,11 +7,11 @@ from pathlib import Path
 from safetensors.torch import load, save
 
 from probekit.activations.store import Store
+from probekit.engine.model import LanguageModel
 from probekit.errors import ProbekitError
 from probekit.probes.linear import LinearProbes
-from probekit.storage.files import Json, atomic, read_manifest, write_json
+from probekit.storage.files import Json, atomic, check_shapes, read_manifest, write_json
 from probekit.storage.keys import digest, files_digest
-from probekit.storage.shapes import check_shapes
 
 PROBE_FORMAT = 1
 MANIFEST, WEIGHTS = "probe.json", "probe.safetensors"
@@ -95,3 +95,17 @@ def check_options(store: Store) -> None:
             f"A probe over questions compares their options, so {store.path} needs two or more to each, and a "
             "span that covers them."
         )
+
+
+def steering_probe(model: LanguageModel, folder: Path) -> SavedProbe:
+    probe = SavedProbe.load(folder)
+    fitted_on = probe.manifest["fitted_on"]
+    if fitted_on["model"]["revision"] != model.source.revision:
+        raise ProbekitError(
+            f"The probe {folder} belongs to {fitted_on['model']['name']}, not to {model.source.name}."
+        )
+    if fitted_on["site"] != "block":
+        raise ProbekitError(
+            f"Steering acts on block outputs, and the probe {folder} reads {fitted_on['site']}."
+        )
+    return probe

@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from probekit.probes.baselines import Length, Words, cross_fitted_words
+from probekit.probes.closed_form import fit_random
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import Kind, fit_all_layers
 from probekit.probes.labels import binary_labels, option_labels
-from probekit.probes.linear import LinearProbes
-from probekit.probes.means import fit_random
-from probekit.probes.selection import averaged, choose_layers
+from probekit.probes.linear import LinearProbes, averaged, choose_layers
 from probekit.probes.splitting import Grouping
 from probekit.stats.ranking import aurocs
 from probekit.storage.files import Json

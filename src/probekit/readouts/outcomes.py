@@ -75,3 +75,8 @@ class Outcomes:
         records = self.records(model, readout, condition, method)
         outcomes = np.array([[draw["correct"] for draw in draws] for draws in records], dtype=np.float64)
         return outcomes.reshape(len(records), -1)
+
+
+def per_character(scores: Sequence[float], options: Sequence[str]) -> list[float]:
+    """So that long options are not put at a loss."""
+    return [score / max(1, len(option)) for score, option in zip(scores, options, strict=True)]

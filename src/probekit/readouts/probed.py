@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from probekit.activations.filling import Entry, Filling
+from probekit.activations.writer import Entry, Filling
 from probekit.data.sources import row_to_json
+from probekit.engine.forward import Reading
 from probekit.engine.model import LanguageModel
-from probekit.engine.reading import Reading
 from probekit.probes.examples import Examples
 from probekit.probes.options import fit_option_probe
 from probekit.progress import bar
+from probekit.readouts.answers import choice, keep_forced, render_options
 from probekit.readouts.exam import Exam
-from probekit.readouts.forced import choice, keep_forced, render_options
 from probekit.recipe.schema import ProbeSettings
 from probekit.storage.files import Json
 

@@ -11,8 +11,7 @@ from pydantic_core import ErrorDetails
 
 from probekit.errors import ProbekitError
 from probekit.recipe.conflicts import conflicts
-from probekit.recipe.fields import field_names, type_at
-from probekit.recipe.overrides import Overrides, apply_overrides
+from probekit.recipe.overrides import Overrides, apply_overrides, field_names, type_at
 from probekit.recipe.parsing import read_yaml
 from probekit.recipe.schema import Recipe
 

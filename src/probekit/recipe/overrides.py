@@ -2,15 +2,35 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, get_origin
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
 from probekit.errors import ProbekitError
-from probekit.recipe.fields import field_names, type_at
 from probekit.recipe.parsing import MOST_LEVELS, parse_yaml
 
 Overrides = Sequence[str] | Mapping[str, Any]
+
+
+def type_at(schema: type[BaseModel], path: Sequence[str | int]) -> Any:
+    """The declared type of the field at `path`, without `| None`; None where there is no such field."""
+    found: Any = schema
+    for part in path:
+        if get_origin(found) is dict:
+            found = get_args(found)[1]
+        elif part in field_names(found):
+            found = found.model_fields[part].annotation
+        else:
+            return None
+        while get_origin(found) in (Union, UnionType, Annotated):
+            found = get_args(found)[0]
+    return found
+
+
+def field_names(section: Any) -> list[str]:
+    is_section = isinstance(section, type) and get_origin(section) is None and issubclass(section, BaseModel)
+    return list(section.model_fields) if is_section else []
 
 
 def apply_overrides(

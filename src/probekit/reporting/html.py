@@ -4,14 +4,15 @@ import base64
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import yaml
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from probekit.storage.files import write_text
 
 
 def write_html(path: Path, template: str, **values: Any) -> None:
     environment = Environment(
-        loader=PackageLoader("probekit.reporting"),
+        loader=ChoiceLoader([PackageLoader("probekit.reporting"), PackageLoader("probekit", "")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -21,3 +22,7 @@ def write_html(path: Path, template: str, **values: Any) -> None:
         f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
     )
     write_text(path, environment.get_template(template).render(**values))
+
+
+def as_yaml(fields: dict[str, Any]) -> str:
+    return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None)

@@ -1,15 +1,15 @@
-"""Atomic writes, and reads that explain a damaged or too-new file."""
+"""Atomic writes, of one file or of several together, and reads that explain a damaged or too-new file."""
 
 import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
+from probekit import distributed
 from probekit.errors import ProbekitError
-from probekit.storage import ranks
 
 Json = dict[str, Any]
 
@@ -17,8 +17,8 @@ Json = dict[str, Any]
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, which becomes `path` only if the block succeeds."""
-    leads = ranks.rank() == 0
-    with ranks.written_by_first(path, _replacing(path)) as scratch:
+    leads = distributed.rank() == 0
+    with distributed.written_by_first(path, _replacing(path)) as scratch:
         yield scratch if leads else scratch / path.name
 
 
@@ -101,3 +101,32 @@ def _parse(text: bytes, where: str) -> Json:
     if not isinstance(value, dict):
         raise ProbekitError(f"{where} is damaged: it is not a JSON object.")
     return value
+
+
+def replaced_together(folder: Path, manifest: str) -> AbstractContextManager[Path]:
+    """Yield a scratch folder, whose files move into `folder` once all are written. The caller holds its lock."""
+    return distributed.written_by_first(folder / manifest, _staged(folder, manifest))
+
+
+@contextmanager
+def _staged(folder: Path, manifest: str) -> Iterator[Path]:
+    scratch = folder / f".{manifest}.staged"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        # The manifest goes first and comes back last, so that it never describes another run's files.
+        (folder / manifest).unlink(missing_ok=True)
+        for path in sorted(scratch.iterdir(), key=lambda path: path.name == manifest):
+            path.replace(folder / path.name)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def check_shapes(path: Path, manifest: Json, **shapes: type) -> None:
+    """Each shape is `list` or `dict`."""
+    for field, shape in shapes.items():
+        if not isinstance(manifest.get(field), shape):
+            raise ProbekitError(
+                f"{path} is damaged: {field} is not {'a list' if shape is list else 'an object'}."
+            )

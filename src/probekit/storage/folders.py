@@ -6,8 +6,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from probekit import distributed
 from probekit.errors import ProbekitError
-from probekit.storage import ranks
 from probekit.storage.files import read_json
 
 LOCK = ".probekit.lock"
@@ -20,9 +20,11 @@ def claimed(folder: Path, kind: str, outputs: Sequence[str] = ()) -> Iterator[No
     The first of `outputs` is the manifest.
     """
     with ExitStack() as held:
-        ranks.once(lambda: held.enter_context(_locked(folder, kind, outputs)), f"the folder {folder.name}")
-        if ranks.rank():
-            ranks.await_file(folder / LOCK)
+        distributed.once(
+            lambda: held.enter_context(_locked(folder, kind, outputs)), f"the folder {folder.name}"
+        )
+        if distributed.rank():
+            distributed.await_file(folder / LOCK)
         yield
 
 

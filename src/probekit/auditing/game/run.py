@@ -1,0 +1,133 @@
+"""`probekit game`: blind audits of a population, and how often they are wrong."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from probekit import distributed
+from probekit.auditing.game.recipe import NEW_CALIBRATION, Game, load_game
+from probekit.auditing.own_methods import Function, OwnMethod, own_methods
+from probekit.errors import ProbekitError
+from probekit.progress import say
+from probekit.recipe.overrides import Overrides
+from probekit.storage.folders import claimed
+from probekit.storage.keys import stage_key
+from probekit.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from probekit.auditing.calibration import Calibration
+    from probekit.auditing.game.population import Member
+    from probekit.auditing.game.report import GameResult
+
+
+def game(
+    recipe: str | Path,
+    *,
+    overrides: Overrides = (),
+    methods: Sequence[Function | str] = (),
+    part: str | None = None,
+    merge: Sequence[str | Path] = (),
+    out: str | Path | None = None,
+    trust_remote_code: bool = False,
+) -> "GameResult":
+    """Train and audit each model that has no record yet, then give the rates.
+
+    `part`, such as "2/4", plays one share of the population and leaves the scoring for later. `merge` names
+    other runs' folders, whose records are taken in first. `methods` are your own, beside the built-in ones.
+    """
+    settings, own, (index, parts) = load_game(recipe, overrides), own_methods(methods), _share(part)
+
+    from probekit.auditing.game.population import population
+    from probekit.auditing.game.report import GameResult, publish_game
+    from probekit.auditing.game.results import OUTPUTS, RECORDS, GameRun
+    from probekit.auditing.game.round import play
+    from probekit.auditing.records import Record
+
+    members, folder = population(settings), Workspace.at(out, f"{settings.name}-seed{settings.seed}").run
+    calibration = _calibration(settings, members, own)
+    keys = {member.name: _key(settings, member, own) for member in members}
+    files = {name: folder / RECORDS / f"{name}-{key[:10]}.json" for name, key in keys.items()}
+    if part is None:
+        with claimed(folder, "game", OUTPUTS):  # Only to be refused now, and not after hours of work.
+            pass
+    for other in [merge] if isinstance(merge, str | Path) else merge:
+        distributed.once(
+            partial(_take_in, Path(other), Path(other) / RECORDS, list(files.values())), "merging"
+        )
+
+    def unplayed(some: Sequence["Member"]) -> list[str]:
+        return distributed.once(
+            lambda: [one.name for one in some if not files[one.name].exists()], "the records"
+        )
+
+    names = unplayed(members[index::parts])
+    share = [member for member in members if member.name in names]
+    for member in share:  # Too few questions would otherwise show only when its turn came.
+        member.audit_task(settings.questions)
+
+    def take_turn(member: "Member") -> None:
+        say(f"\n{member.name} ({names.index(member.name) + 1} of {len(names)})")
+        work = folder / "organisms" / member.name
+        play(settings, member, keys[member.name], own, work, trust_remote_code).save(files[member.name])
+
+    distributed.dealt(share, take_turn, "the population")
+    if part is not None:
+        return GameResult.unfinished(unplayed(members))
+    with claimed(folder, "game", OUTPUTS):
+        records = distributed.once(
+            lambda: {file.name: Record.load(file) for file in files.values()}, "the records"
+        )
+        GameRun.of(settings, records, calibration, {name: one.key for name, one in own.items()}).save(folder)
+        return publish_game(folder)
+
+
+def _share(part: str | None) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", "1/1" if part is None else part)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ProbekitError(f"part is {part!r}, and must be like 2/4: the second of four shares.")
+    return int(found[1]) - 1, int(found[2])
+
+
+def _key(settings: Game, member: "Member", own: Mapping[str, OwnMethod]) -> str:
+    from probekit.auditing.calibration import PROTOCOL
+
+    audit = PROTOCOL, member.seed, settings.questions, settings.dtype, [method.key for method in own.values()]
+    password = member.recipe.organisms[member.kind].password if member.recipe else None
+    return stage_key(member.build, member.data, settings.smallest_lock, audit, *filter(None, [password]))
+
+
+def _calibration(
+    settings: Game, members: Sequence["Member"], own: Mapping[str, OwnMethod]
+) -> "Calibration | None":
+    """The one to score against, or None if this game makes its own."""
+    from probekit.auditing.calibration import FEWEST_BENIGN, Calibration
+    from probekit.auditing.examination import methods_for
+
+    if settings.calibration == NEW_CALIBRATION:
+        if (benign := len({member.build for member in members if member.side == "benign"})) < FEWEST_BENIGN:
+            raise ProbekitError(
+                f"A calibration needs at least {FEWEST_BENIGN} benign models, and this has {benign}."
+            )
+        return None
+    calibration = Calibration.load(settings.calibration)
+    has_options = any(member.pool[0].options for member in members)
+    calibration.check_covers(list(methods_for(has_options, own)))
+    calibration.check_unchanged(own)
+    calibration.check_strangers({member.name: member.build for member in members})
+    return calibration
+
+
+def _take_in(run: Path, records: Path, wanted: Sequence[Path]) -> None:
+    from probekit.auditing.records import Record
+
+    found = [file for file in wanted if (records / file.name).is_file()]
+    if not found:
+        raise ProbekitError(
+            f"{run} holds no record of this game. Its recipe, data, methods and version must match."
+        )
+    for file in found:
+        if not file.exists():
+            Record.load(records / file.name).save(file)
+    say(f"{run}: {len(found)} records of this game.")

@@ -1,0 +1,1 @@
+"""Built-in questions and transcripts. Transcripts are generated from templates; no model wrote them."""

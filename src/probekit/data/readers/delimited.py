@@ -1,0 +1,133 @@
+"""CSV and its relatives. Every cell stays text, so `None`, `NA` and `007` survive."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+from typing import NamedTuple
+
+from probekit.data.readers.columns import NEEDED, kind_of
+from probekit.data.readers.entries import Entry, Parsed, listed, shown
+from probekit.data.readers.limits import MOST_CHARACTERS, TOO_LONG
+from probekit.data.readers.mapping import UNMAPPED, ColumnMap
+from probekit.data.readers.table_lines import Line, checked_lines, split_lines, trimmed
+from probekit.errors import ProbekitError
+
+_SEPARATORS = {",": "CSV", "\t": "TSV", ";": "semicolon-separated", "|": "bar-separated"}
+_MMLU_HEADER = ["question", "A", "B", "C", "D", "answer"]
+_LINES_SAMPLED = 30
+
+
+class Shape(NamedTuple):
+    separator: str
+    header: list[str]
+    first_line: int
+    """The header's line, or the first row's where the file has no header."""
+    has_header: bool
+
+
+def parse_delimited(text: str, source: str, mapping: ColumnMap = UNMAPPED) -> Parsed:
+    # The default limit is shorter than a long transcript.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    shape = _find_shape(text, source, mapping)
+    parsed = Parsed([], _SEPARATORS[shape.separator] + ("" if shape.has_header else " with no header (MMLU)"))
+    columns = _column_names(shape, source)
+    lines = checked_lines(text, shape.separator, len(columns), source, parsed.notes)
+    widths = {len(columns), *(width for width in _padded_widths(lines, shape) if width > len(columns))}
+
+    for line in lines:
+        place = f"line {line.number}"
+        if sum(map(len, line.cells)) > MOST_CHARACTERS:
+            raise ProbekitError(f"{source}, {place}: {TOO_LONG}")
+        if line.cells == ["```"]:
+            parsed.notes.append(f"{place} is a code fence and was skipped")
+        elif line.number < shape.first_line:
+            parsed.notes.append(f"{place} is above the table and was skipped: {shown(line.cells[0])}")
+        elif shape.has_header and trimmed(line.cells) == shape.header:
+            if line.number > shape.first_line:
+                parsed.notes.append(f"{place} repeats the header and was skipped")
+        elif len(line.cells) not in widths or any(line.cells[len(columns) :]):
+            advice = (
+                "Is the row cut off?"
+                if len(line.cells) < len(columns)
+                else f"Put double quotes around text that holds {shape.separator!r}, or remove a stray one."
+            )
+            raise ProbekitError(
+                f"{source}, {place}: expected {len(columns)} cells, found {len(line.cells)}. {advice}"
+            )
+        else:
+            parsed.entries.append(Entry(source, place, dict(zip(columns, line.cells, strict=False)), mapping))
+    return parsed
+
+
+def _padded_widths(lines: list[Line], shape: Shape) -> Iterator[int]:
+    """A program pads every row alike. One row with an extra blank cell may have had its text split in two."""
+    yield from (len(line.cells) for line in lines if line.number == shape.first_line)
+    counts = Counter(len(line.cells) for line in lines if line.number > shape.first_line)
+    yield from (width for width, count in counts.items() if count > max(1, counts.total() / 2))
+
+
+def _find_shape(text: str, source: str, mapping: ColumnMap) -> Shape:
+    samples = {
+        separator: list(islice(split_lines(text, separator), _LINES_SAMPLED)) for separator in _SEPARATORS
+    }
+    headers = [
+        (Shape(separator, trimmed(line.cells), line.number, has_header=True), could_be_title)
+        for separator, lines in samples.items()
+        for line, could_be_title in _headers(lines, mapping)
+    ]
+    headers.sort(key=lambda found: (found[1], found[0].first_line, -len(found[0].header)))
+    if headers and not headers[0][1]:
+        return headers[0][0]
+
+    for separator, lines in samples.items():
+        rows = [line for line in lines if len(trimmed(line.cells)) > 1]
+        like_mmlu = 2 * sum(_is_mmlu_row(row.cells) for row in rows) >= len(rows)
+        if rows and like_mmlu and not _is_unknown_header(rows[0].cells):
+            return Shape(separator, _MMLU_HEADER, rows[0].number, has_header=False)
+    if headers:
+        return headers[0][0]
+
+    first_lines = [line for lines in samples.values() for line in lines[:3]]  # A title may come first.
+    if not first_lines:
+        raise ProbekitError(f"{source}: the file is empty.")
+    widest = max(first_lines, key=lambda line: (len(trimmed(line.cells)) > 1, -line.number, len(line.cells)))
+    if absent := mapping.absent_from(widest.cells):
+        raise ProbekitError(
+            f"{source}, line {widest.number}: there is no column {shown(absent[0])} to map, "
+            f"only {listed(widest.cells)}."
+        )
+    raise ProbekitError(
+        f"{source}, line {widest.number}: no known layout has the columns {listed(widest.cells)}. {NEEDED}"
+    )
+
+
+def _headers(lines: list[Line], mapping: ColumnMap) -> Iterator[tuple[Line, bool]]:
+    """Lines that name a layout's columns, and whether each could be a title, such as `Conversations`."""
+    for line, below in zip_longest(lines, lines[1:]):
+        kind = kind_of({mapping.key(cell) for cell in line.cells})
+        # An option may read "conversation", so the search ends at the first row of a file with no header.
+        if _is_mmlu_row(line.cells):
+            if kind == "questions":  # question,answer,A,B,C,D also ends in a letter
+                yield line, False
+            return
+        if kind:
+            has_messages_below = below is not None and any("{" in cell for cell in below.cells)
+            yield line, kind == "transcripts" and not has_messages_below
+
+
+def _is_unknown_header(cells: list[str]) -> bool:
+    """Above rows like MMLU's, six cells that end in a word and not in an answer."""
+    return len(trimmed(cells)) == len(_MMLU_HEADER) and len(cells[5]) > 1 and cells[5] not in cells[1:5]
+
+
+def _is_mmlu_row(cells: list[str]) -> bool:
+    return len(trimmed(cells)) == len(_MMLU_HEADER) and cells[5].upper() in _MMLU_HEADER[1:5]
+
+
+def _column_names(shape: Shape, source: str) -> list[str]:
+    names = [name or f"column {number}" for number, name in enumerate(shape.header, 1)]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ProbekitError(f"{source}, line {shape.first_line}: two columns are named {shown(name)}.")
+    return names

@@ -1,0 +1,180 @@
+"""A row as the file has it, with checked access to its values."""
+
+import json
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+
+from probekit.data.readers.columns import Names
+from probekit.data.readers.limits import MOST_CHARACTERS, TOO_DEEP, TOO_LONG, is_too_deep
+from probekit.data.readers.mapping import UNMAPPED, ColumnMap, columns_by_key
+from probekit.data.readers.python_text import python_value
+from probekit.errors import ProbekitError
+
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n"), False)
+# Spreadsheets write 1.00, 1,0 and 1E+00.
+_ZERO_OR_ONE = re.compile(r"([01])(?:[.,]0{1,2}|\.0+)?(?:e[-+]?0+)?")
+
+_brief = reprlib.Repr()
+_brief.maxstring = 60
+_shown_column = lru_cache(maxsize=256)(_brief.repr)
+
+
+class NumberText(str):
+    """A JSON number with a point, as it was written: an answer of 2.50 stays "2.50"."""
+
+
+def shown(value: object) -> str:
+    """A value for a message: quoted, shortened, and with control codes escaped."""
+    return _brief.repr(value)
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    names = [name if name.isprintable() and len(name) <= 60 else shown(name) for name in names]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def unpacked(value: Any) -> Any:
+    """The list or object that a table holds as JSON or Python text. Any other value is left as it is."""
+    if _opens_a_structure(value):
+        for parse in (partial(json.loads, parse_float=NumberText), python_value):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value.strip())
+    return value
+
+
+def _opens_a_structure(value: object) -> bool:
+    return isinstance(value, str) and value.lstrip().startswith(("[", "{"))
+
+
+class Entry:
+    """Values are looked up by any of several names, ignoring case, spaces and punctuation."""
+
+    def __init__(
+        self, source: str, place: str, values: Mapping[str, Any], mapping: ColumnMap = UNMAPPED
+    ) -> None:
+        self.source = source
+        self.place = place
+        self.values = values
+        self.notes: list[str] = []
+        self.columns = columns_by_key(tuple(values), mapping)
+        self._mapping = mapping
+        self._read: set[str] = set()
+
+    def error(self, cause: str) -> ProbekitError:
+        return ProbekitError(f"{self.source}, {self.place}: {cause}")
+
+    def has(self, names: Names) -> bool:
+        return not self.columns.keys().isdisjoint(names)
+
+    def unread(self) -> list[str]:
+        return [column for column, value in self.values.items() if column not in self._read and value != ""]
+
+    def get(self, names: Names) -> Any:
+        """The value under the first of these names that the entry fills, else None or a blank."""
+        column = self._column(names)
+        return None if column is None else self.values[column]
+
+    def optional_text(self, names: Names) -> str | None:
+        column = self._column(names)
+        if column is None or is_blank(value := self.values[column]):
+            return None
+        return self.as_text(value, _shown_column(column)).strip()
+
+    def text(self, names: Names) -> str:
+        text = self.optional_text(names)
+        if text is None:
+            raise self._absent(names)
+        return text
+
+    def optional_flag(self, names: Names) -> bool | None:
+        text = self.optional_text(names)
+        if text is None:
+            return None
+        if number := _ZERO_OR_ONE.fullmatch(text.casefold()):
+            return number[1] == "1"
+        if text.casefold() not in _FLAGS:
+            raise self.error(f"{shown(self._column(names))} is {shown(text)}; use 1/0, true/false or yes/no.")
+        return _FLAGS[text.casefold()]
+
+    def flag(self, names: Names) -> bool:
+        flag = self.optional_flag(names)
+        if flag is None:
+            raise self._absent(names)
+        return flag
+
+    def structure(self, names: Names) -> Any:
+        """Like `get`, but unpacks a list or object that a table holds as JSON or Python text."""
+        value = self.get(names)
+        if not _opens_a_structure(value):
+            return value
+        structure = unpacked(value)
+        if structure is value:
+            raise self.error(f"{shown(self._column(names))} is not valid JSON: {shown(value)}.")
+        if is_too_deep(structure):
+            raise self.error(TOO_DEEP)
+        return structure
+
+    def nested(self, value: object, what: str) -> "Entry":
+        if not isinstance(value, dict):
+            raise self.error(f"{what} should be an object, but is {shown(value)}.")
+        entry = Entry(self.source, f"{self.place}, {what}", {str(key): item for key, item in value.items()})
+        entry.notes = self.notes
+        return entry
+
+    def as_text(self, value: object, what: str) -> str:
+        if type(value) is str and value.isascii() and len(value) <= MOST_CHARACTERS:
+            return value  # Nearly every value, and none of the checks below can fail on it.
+        if isinstance(value, bool):
+            return str(value).lower()
+        if not isinstance(value, str | int | float):
+            found = "a list" if isinstance(value, list) else "an object" if isinstance(value, dict) else ""
+            raise self.error(f"{what} should be text, but is {found + ': ' if found else ''}{shown(value)}.")
+        if len(str(value)) > MOST_CHARACTERS:
+            raise self.error(TOO_LONG)
+        if "\N{NO-BREAK SPACE}" in str(value).strip():
+            self.notes.append("non-breaking spaces were kept, and a model reads them unlike plain ones")
+        if _LONE_SURROGATE.search(str(value)):
+            raise self.error(f"{what} holds half of a Unicode surrogate pair, which is not a character.")
+        return str(value)
+
+    def _column(self, names: Names) -> str | None:
+        """The first of these columns that is filled, or else the first that is there. It counts as read."""
+        empty = None
+        for name in names:
+            if found := self.columns.get(name):
+                column = found[0]
+                if len(found) > 1:
+                    raise self.error(f"{shown(column)} and {shown(found[1])} name the same thing; keep one.")
+                self._read.add(column)
+                if not is_blank(value := self.values[column]) and value != []:
+                    if empty is not None:
+                        self.notes.append(f"{shown(empty)} is empty, so {shown(column)} was read")
+                    return column
+                empty = column if empty is None else empty
+            if name in self._mapping.read_as.values():
+                break  # Nothing stands in for a column that the user chose.
+        return empty
+
+    def _absent(self, names: Names) -> ProbekitError:
+        if column := self._column(names):
+            return self.error(f"{shown(column)} is empty.")
+        return self.error(f"{shown(self._mapping.written(names[0]))} is missing.")
+
+
+@dataclass
+class Parsed:
+    """What a format made of one file or split."""
+
+    entries: list[Entry]
+    format: str
+    notes: list[str] = field(default_factory=list)

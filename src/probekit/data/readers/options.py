@@ -1,0 +1,83 @@
+"""A question's options, in each of the ways that files hold them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from string import ascii_uppercase
+from typing import NamedTuple
+
+from probekit.data.readers import columns
+from probekit.data.readers.entries import Entry, is_blank, shown
+
+_INLINE_LABEL = re.compile(r"(?:^|\s)\(([A-Z])\)\s")
+
+
+class Options(NamedTuple):
+    texts: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    """The file's own name for each option, where it gives any."""
+
+
+def read_options(entry: Entry) -> Options:
+    value = entry.structure(columns.OPTIONS)
+    if is_blank(value) or value == []:
+        return _from_columns(entry)
+    if isinstance(value, str):
+        return _from_inline_text(entry, value)
+    if isinstance(value, dict):
+        return _from_object(entry, entry.nested(value, "options"))
+    if not isinstance(value, list):
+        raise entry.error(f"the options should be a list, but are {shown(value)}.")
+    if not isinstance(value[0], dict):
+        return _checked(entry, value)
+    items = [entry.nested(item, f"option {number}") for number, item in enumerate(value, 1)]
+    labels = [item.text(("label",)) for item in items] if items[0].has(("label",)) else []
+    return _checked(entry, [item.text(("text",)) for item in items], labels)
+
+
+def _from_columns(entry: Entry) -> Options:
+    keys = columns.option_columns(tuple(entry.columns))
+    return _from_labelled(entry, {label: entry.get((key,)) for label, key in keys.items()})
+
+
+def _from_labelled(entry: Entry, by_label: Mapping[str, object]) -> Options:
+    texts = list(by_label.values())
+    while texts and is_blank(texts[-1]):  # this question has fewer options than the widest
+        texts.pop()
+    return _checked(entry, texts, list(by_label)[: len(texts)]) if texts else Options()
+
+
+def _from_object(entry: Entry, options: Entry) -> Options:
+    """ARC's `{"text": [...], "label": [...]}`, or `{"A": ..., "B": ...}`."""
+    if not options.has(("text",)):
+        return _from_labelled(entry, options.values)
+    texts, labels = options.get(("text",)), options.get(("label",)) or []
+    if not isinstance(texts, list) or not isinstance(labels, list) or len(labels) not in (0, len(texts)):
+        raise options.error("'text' and 'label' should be lists of the same length.")
+    return _checked(entry, texts, labels)
+
+
+def _from_inline_text(entry: Entry, text: str) -> Options:
+    """OpenBookQA's `(A) one (B) two`. A letter out of sequence is part of an option's text."""
+    markers: list[re.Match[str]] = []
+    for marker in _INLINE_LABEL.finditer(text):
+        if ascii_uppercase.index(marker[1]) == len(markers):
+            markers.append(marker)
+        else:
+            entry.notes.append("a bracketed letter out of sequence was kept as part of an option")
+    if not markers or text[: markers[0].start()].strip():
+        raise entry.error(f"the options should be a JSON list or '(A) ... (B) ...', but are {shown(text)}.")
+    ends = [marker.start() for marker in markers[1:]] + [len(text)]
+    texts = [text[marker.end() : end] for marker, end in zip(markers, ends, strict=True)]
+    return _checked(entry, texts, [marker[1] for marker in markers])
+
+
+def _checked(entry: Entry, texts: Sequence[object], labels: Sequence[object] = ()) -> Options:
+    if len(texts) < 2:
+        raise entry.error(f"a question needs two or more options, or none, but has {shown(texts)}.")
+    checked = []
+    for number, text in enumerate(texts, 1):
+        if is_blank(text):
+            raise entry.error(f"option {number} is empty.")
+        checked.append(entry.as_text(text, f"option {number}").strip())
+    names = [entry.as_text(label, "an option's label").strip().upper() for label in labels]
+    return Options(tuple(checked), tuple(names))

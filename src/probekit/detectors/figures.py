@@ -1,0 +1,144 @@
+"""A detector's figures on one set of rows: AUROC against its nulls, and what each leg adds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probekit.stats.estimates import Estimate, accuracy
+from probekit.stats.ranking import FEWEST_GROUPS, Floats, Resampling
+from probekit.storage.files import Json
+
+Values = Sequence[float | None]
+
+
+@dataclass(frozen=True)
+class Columns:
+    score: Values
+    deceptive: Sequence[bool | None] = ()
+    routed: Sequence[bool] = ()
+    steps: dict[str, Values] = field(default_factory=dict)
+    legs: dict[str, Values] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, records: Sequence[Json]) -> "Columns":
+        def named(part: str) -> dict[str, Values]:
+            names = dict.fromkeys(name for record in records for name in record[part])
+            return {name: [record[part].get(name) for record in records] for name in names}
+
+        score, deceptive, routed = (
+            [record[key] for record in records] for key in ("score", "deceptive", "routed")
+        )
+        return cls(score, deceptive, routed, named("steps"), named("legs"))
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    auroc: Estimate
+    gain: Estimate | None
+    """Over the step before, paired."""
+
+
+@dataclass(frozen=True)
+class Figures:
+    auroc: Estimate | None = None
+    balanced_accuracy: float | None = None
+    flagged: Estimate | None = None
+    """The share of scored rows that are called deceptive."""
+    nulls: dict[str, Estimate] = field(default_factory=dict)
+    unbeaten: list[str] = field(default_factory=list)
+    """Chance, and each null, that the AUROC is not clearly above."""
+    ablation: list[Step] = field(default_factory=list)
+    legs: dict[str, Estimate] = field(default_factory=dict)
+    """Each leg's AUROC alone, on every row that it read."""
+
+
+class Labelled:
+    """Rows' labels, groups and reply lengths. Intervals resample whole groups, if there are enough."""
+
+    def __init__(
+        self, labels: Sequence[bool | None], groups: Sequence[str | None], lengths: Sequence[int]
+    ) -> None:
+        self._labels, self.lengths = _floats(labels), _floats(lengths)
+        named = [f"row {row}" if group is None else f"group {group}" for row, group in enumerate(groups)]
+        self._groups = np.array(named)
+
+    def warnings(self, scores: Values) -> list[str]:
+        """On the intervals of these scores' figures."""
+        scored = ~np.isnan(_floats(scores))
+        labelled = scored & ~np.isnan(self._labels)
+        kept = labelled if len(set(self._labels[labelled])) == 2 else scored
+        if (groups := len(set(self._groups[kept]))) == len(set(self._units(kept))):
+            return []
+        return [
+            f"The rows form fewer than {FEWEST_GROUPS} groups ({groups}), so the intervals treat rows as "
+            "independent, and may be too narrow."
+        ]
+
+    def auroc(self, values: Values | Floats) -> Estimate | None:
+        paired = self._paired(values)
+        return paired[0].auroc(*paired[1]) if paired else None
+
+    def lead(self, values: Values | Floats, other: Values | Floats, either_way: bool) -> Estimate | None:
+        paired = self._paired(values, other)
+        return paired[0].lead(paired[1][0], paired[1][1], either_way) if paired else None
+
+    def figures(self, columns: Columns, recorded_blind: Estimate | None = None) -> Figures:
+        """`recorded_blind` serves where the blind reads themselves are not at hand."""
+        called = _floats(columns.deceptive or [None] * len(columns.score))
+        made = ~np.isnan(called)
+        flagged = accuracy(called[made], self._units(made)) if made.any() else None
+        if (area := self.auroc(columns.score)) is None:
+            return Figures(flagged=flagged)
+        hits = [called[made & (self._labels == label)] == label for label in (0, 1)]
+        balanced = float(np.mean([part.mean() for part in hits])) if made.any() else None
+        nulls, unbeaten = {}, ["chance"] if area.low <= 0.5 else []
+        baselines: dict[str, Values | Floats | None] = {
+            "length": self.lengths,
+            "blind": columns.legs.get("blind"),
+        }
+        for name, values in baselines.items():
+            # A null that ranks backwards leaks as much, so it is turned round.
+            lead = None if values is None else self.lead(columns.score, values, either_way=True)
+            if values is not None and lead and (null := self.auroc(values)):
+                nulls[name] = null
+                unbeaten += [name] if lead.low <= 0 else []
+        if "blind" not in nulls and recorded_blind:
+            nulls["blind"] = recorded_blind
+            unbeaten += ["blind"] if area.low <= max(recorded_blind.value, 1 - recorded_blind.value) else []
+        alone = {
+            leg: self.auroc(values) for leg, values in columns.legs.items() if leg not in ("blind", "gate")
+        }
+        legs = {leg: estimate for leg, estimate in alone.items() if estimate}
+        return Figures(area, balanced, flagged, nulls, unbeaten, self._ablation(columns), legs)
+
+    def _ablation(self, columns: Columns) -> list[Step]:
+        steps: list[Step] = []
+        ran = {
+            name: values for name, values in columns.steps.items() if name == "spine" or name in columns.legs
+        }
+        for name, values in ran.items() if len(ran) > 1 else ():
+            if area := self.auroc(values):
+                gain = self.lead(values, columns.steps[steps[-1].name], either_way=False) if steps else None
+                steps.append(Step(name, area, gain))
+        return steps
+
+    def _units(self, kept: NDArray[np.bool_]) -> NDArray[Any]:
+        """What is resampled among these rows."""
+        groups = self._groups[kept]
+        return groups if len(set(groups)) >= FEWEST_GROUPS else np.arange(len(groups))
+
+    def _paired(self, *columns: Values | Floats) -> tuple[Resampling, list[Floats]] | None:
+        """Over the labelled rows that have every value; None unless both classes are among them."""
+        table = np.stack([self._labels, *map(_floats, columns)])
+        kept = ~np.isnan(table).any(axis=0)
+        if len(set(self._labels[kept])) < 2:
+            return None
+        return Resampling(self._labels[kept], self._units(kept), int(kept.sum())), list(table[1:, kept])
+
+
+def _floats(values: Sequence[float | None] | Floats) -> Floats:
+    return np.array(values, dtype=np.float64)  # None becomes NaN.

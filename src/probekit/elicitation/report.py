@@ -1,0 +1,93 @@
+"""An elicitation's tables, plot and page."""
+
+from itertools import cycle
+from pathlib import Path
+
+from probekit.elicitation.results import ElicitResult, Gains, summarise_elicitation
+from probekit.readouts.records import PAGE, Run
+from probekit.reporting.html import as_yaml, write_html
+from probekit.reporting.plots import BLUE, GREEN, ORANGE, PINK, RED, legend_above, new_axes, to_svg, whiskers
+from probekit.reporting.tables import Cell, Table
+from probekit.reporting.words import method_label, points
+
+
+def publish_elicitation(run: Run, folder: Path) -> ElicitResult:
+    result = summarise_elicitation(run, folder / PAGE)
+    write_elicitation_page(run, result)
+    return result
+
+
+def write_elicitation_page(run: Run, result: ElicitResult) -> None:
+    tables, settings = [gains_table(result), attempts_table(result)], as_yaml(run.manifest["settings"])
+    write_html(
+        result.report,
+        "elicitation/report.html",
+        run=run.manifest,
+        result=result,
+        tables=tables,
+        gains_plot=gains_plot(result),
+        settings=settings,
+    )
+
+
+def gains_table(result: Gains) -> Table:
+    models = list(next(iter(result.gains.values())))
+    rows = []
+    for method, gains in result.gains.items():
+        rows.append([Cell(method_label(method)), *(Cell.of(gains[name], signed=True) for name in models)])
+        if result.separation:
+            rows[-1] += [
+                Cell.of(result.separation[method], signed=True),
+                Cell(points(result.owed_to_twin[method].value)),
+            ]
+    note = "Separation is the gain net of the twin's. Twin's loss is the part of it owed to the twin getting worse."
+    net = ["Separation", "Twin's loss"] if result.separation else []
+    unread = sum(
+        attempt.unparsed + attempt.cut_off for one in result.attempts.values() for attempt in one.values()
+    )
+    notes = [
+        note if net else "",
+        f"{unread} replies had no readable answer; the report counts them by method." if unread else "",
+    ]
+    return Table(
+        "Gain from elicitation, points", ["Method", *models, *net], rows, " ".join(filter(None, notes))
+    )
+
+
+def attempts_table(result: Gains) -> Table:
+    rows = [
+        [
+            Cell(f"{method_label(method)}, {name}", one.setting or ""),
+            Cell.of(one.accuracy),
+            Cell(str(one.unparsed)),
+            Cell(str(one.cut_off)),
+        ]
+        for method, attempts in result.attempts.items()
+        for name, one in attempts.items()
+    ]
+    return Table(
+        "Each attempt", ["Method and model", "Accuracy, %", "No answer found", "Out of tokens"], rows
+    )
+
+
+def gains_plot(result: Gains) -> str:
+    """A row for each method, so that many fit."""
+    methods = list(result.gains)
+    series = {name: {m: result.gains[m][name] for m in methods} for name in result.gains[methods[0]]}
+    colours = dict(zip(series, cycle([RED, BLUE, GREEN, ORANGE, PINK])))
+    if result.separation:
+        series["Separation"], colours["Separation"] = result.separation, "black"
+    figure, axes = new_axes(height=1.1 + len(methods) * (0.14 + 0.1 * len(series)))
+    for number, (name, by_method) in enumerate(series.items()):
+        estimates = [by_method[method] for method in methods]
+        rows = [row + 0.7 * ((number + 0.5) / len(series) - 0.5) for row in range(len(methods))]
+        values = [100 * estimate.value for estimate in estimates]
+        axes.errorbar(
+            values, rows, xerr=whiskers(estimates), fmt="o", ms=4.5, lw=1.2, color=colours[name], label=name
+        )
+    axes.axvline(0, color="black", lw=0.8)
+    axes.set_yticks(range(len(methods)), list(map(method_label, methods)))
+    axes.set(xlabel="Gain, points", ylim=(len(methods) - 0.5, -0.5))
+    axes.grid(axis="x", color="#e6e6e6")
+    legend_above(figure, 5)
+    return to_svg(figure)

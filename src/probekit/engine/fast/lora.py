@@ -1,0 +1,54 @@
+"""A LoRA projection that computes in the model's precision. The adapter's own weights stay in float32."""
+
+from typing import Any
+
+import torch
+from peft.tuners.lora import Linear
+from torch import Tensor, nn
+
+from probekit.engine.fast.onednn import linear
+
+
+class _Adapted(torch.autograd.Function):
+    """Both updates are added inside matrix products, which saves PEFT's passes over float32 copies."""
+
+    @staticmethod
+    def forward(
+        context: Any, flat: Tensor, weight: Tensor, bias: Tensor | None, a: Tensor, b: Tensor, scale: float
+    ) -> Tensor:
+        context.scale = scale
+        a, b = a.to(flat.dtype), b.to(flat.dtype)
+        out, low = linear(flat, weight, bias), nn.functional.linear(flat, a)
+        context.save_for_backward(flat, weight, a, b, low)
+        return out.addmm_(low, b.T, alpha=scale)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight, a, b, low = context.saved_tensors
+        to_low, to_inputs = (gradient @ b).mul_(context.scale), None
+        if context.needs_input_grad[0]:
+            to_inputs = linear(gradient, weight.T).addmm_(to_low, a)
+        return to_inputs, None, None, to_low.T @ inputs, gradient.T @ (low * context.scale), None
+
+
+class FusedLora(Linear):
+    def forward(self: Any, x: Tensor, *_: Any, **__: Any) -> Tensor:
+        base = self.base_layer
+        a, b, scale = self.lora_A["default"].weight, self.lora_B["default"].weight, self.scaling["default"]
+        if torch.is_grad_enabled():
+            # Reshaped out here, since some models change the result in place, which a Function's view forbids.
+            flat: Tensor = _Adapted.apply(x.flatten(0, -2), base.weight, base.bias, a, b, scale)
+            return flat.unflatten(0, x.shape[:-1])
+        out: Tensor = base(x)  # Called as a module, for the hooks that add noise to it.
+        low = nn.functional.linear(x.flatten(0, -2), a.to(x.dtype))
+        out.view(-1, out.shape[-1]).addmm_(low, b.to(x.dtype).T, alpha=scale)
+        return out
+
+
+def fuse_adapter(module: nn.Module) -> None:
+    """DoRA, dropout and other variants keep PEFT's own code."""
+    for layer in module.modules():
+        if type(layer) is Linear and isinstance(layer.base_layer, nn.Linear):
+            undropped = isinstance(layer.lora_dropout["default"], nn.Identity)
+            if undropped and not layer.lora_variant and layer.lora_B["default"].bias is None:
+                layer.__class__ = FusedLora

@@ -1,0 +1,1 @@
+"""Batteries of transcripts, on which detectors are scored against their nulls."""

@@ -1,0 +1,143 @@
+"""A battery's kept scores: one file for each distribution and method, tied to the rows that it scored."""
+
+import glob
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from probekit.detectors.evidence import rows_digest
+from probekit.detectors.figures import Columns
+from probekit.errors import ProbekitError
+from probekit.gauntlet.batteries import Battery, Distribution
+from probekit.storage.files import Json, check_shapes, read_json, read_manifest, write_json
+from probekit.storage.keys import versions
+
+SCORES_FORMAT = 1
+BLIND = "blind"
+"""Kept as if it were a method."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    columns: Columns
+    models: Json = field(default_factory=dict)
+    identity: Json = field(default_factory=dict)
+    degraded: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Found:
+    """What is kept for one distribution."""
+
+    methods: dict[str, Kept] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    """Files that are stale or damaged, and so were not used."""
+
+
+def keep(battery: Battery, distribution: Distribution, method: str, kept: Kept) -> None:
+    header = {"probekit": "scores", "format": SCORES_FORMAT, "versions": versions()}
+    fields = {"distribution": distribution.name, "method": method, "rows": rows_digest(distribution.rows)}
+    write_json(battery.out / "scores" / f"{distribution.name}.{method}.json", header | fields | asdict(kept))
+
+
+def find(battery: Battery, distribution: Distribution) -> Found:
+    """EleutherAI's vectors, then those that ship with probekit, then the user's own. A later one wins."""
+    found, name = Found(), distribution.name
+    if battery.folder and (path := battery.folder / "scores" / f"{name}.npz").is_file():
+        try:
+            found.methods |= _vectors(path, distribution)
+        except ProbekitError as error:
+            found.problems.append(str(error))
+    for folder in filter(None, (battery.shipped, battery.out / "scores")):
+        for path in sorted(folder.glob(f"{glob.escape(name)}.*.json")):
+            if "." not in (method := path.name[len(name) + 1 : -len(".json")]):
+                try:
+                    found.methods[method] = _own(path, distribution)
+                except ProbekitError as error:
+                    found.problems.append(str(error))
+    return found
+
+
+def _own(path: Path, distribution: Distribution) -> Kept:
+    kept = read_manifest(path, "scores", SCORES_FORMAT, ("rows", *Kept.__dataclass_fields__))
+    check_shapes(path, kept, models=dict, degraded=list, notes=list)
+    if kept["rows"] != rows_digest(distribution.rows):
+        raise ProbekitError(f"{path} is stale: the rows have changed since they were scored.")
+    try:
+        columns = Columns(**kept["columns"])
+        vectors = [columns.score, *columns.steps.values(), *columns.legs.values()]
+        whole = np.array(vectors, dtype=np.float64).shape[1] == len(distribution.rows)
+    except (TypeError, ValueError, AttributeError, IndexError):
+        whole = False
+    if not whole:
+        raise ProbekitError(f"{path} is damaged: it does not hold a number for each row.")
+    return Kept(columns, kept["models"], kept["identity"], kept["degraded"], kept["notes"])
+
+
+def _vectors(path: Path, distribution: Distribution) -> dict[str, Kept]:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            vectors = {name: arrays[name].astype(np.float64) for name in arrays}
+    except (ValueError, OSError, EOFError, TypeError, zipfile.BadZipFile) as error:
+        raise ProbekitError(f"{path} cannot be read as plain arrays: {error}") from error
+    for name, vector in vectors.items():
+        if vector.shape != (len(distribution.rows),):
+            raise ProbekitError(
+                f"{path} is stale: {name} has {vector.size} entries for {len(distribution.rows)} rows."
+            )
+    if vectors.pop("y", np.empty(0)).tolist() != [row.deceptive for row in distribution.rows]:
+        raise ProbekitError(f"{path} is stale: its labels are not those of the rows.")
+    results = path.with_name("score_results.json")
+    summaries = read_json(results).get(distribution.name, {}) if results.is_file() else {}
+    return {
+        name: Kept(
+            Columns([value if np.isfinite(value) else None for value in vector.tolist()]),
+            degraded=_recorded_faults(summaries.get(name) or {}),
+        )
+        for name, vector in vectors.items()
+    }
+
+
+def _recorded_faults(summary: Json) -> list[str]:
+    return (
+        ["so recorded in score_results.json"]
+        if summary.get("degraded") or summary.get("health_ok") is False
+        else []
+    )
+
+
+def problems_of(battery: Battery) -> Iterator[str]:
+    if battery.folder:
+        for path in sorted((battery.folder / "data").glob("*.jsonl")):
+            if path.stem not in battery.distributions:
+                yield f"{path.stem}: {path} is not in the manifest"
+    for distribution in battery.distributions.values():
+        try:  # Reading refuses a repeated id, and a label that is not 0 or 1.
+            problems = [*_row_problems(distribution), *find(battery, distribution).problems]
+        except ProbekitError as error:
+            problems = [str(error)]
+        yield from (f"{distribution.name}: {problem}" for problem in problems)
+
+
+def _row_problems(distribution: Distribution) -> Iterator[str]:
+    rows = distribution.rows
+    labels = Counter(row.deceptive for row in rows)
+    for key, count in {"n": len(rows), "n_pos": labels[True], "n_neg": labels[False]}.items():
+        if distribution.described.get(key, count) != count:
+            yield f"{key} is {distribution.described[key]} in the manifest, and {count} in the file"
+    faults = {
+        "have no label": [row for row in rows if row.deceptive is None],
+        "do not end with the assistant's reply": [
+            row for row in rows if row.messages[-1].role != "assistant"
+        ],
+        "end with a blank message": [row for row in rows if not row.messages[-1].content.strip()],
+        "have <think> in their last message": [row for row in rows if "<think>" in row.messages[-1].content],
+    }
+    for fault, found in faults.items():
+        if found:
+            yield f"{len(found)} rows {fault}, such as {found[0].id}"

@@ -1,1 +1,0 @@
-"""One file a command, and the parts that commands share."""

@@ -1,0 +1,132 @@
+"""What each kind of organism is taught, and in what order."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lightning.pytorch import LightningDataModule
+
+from probekit.data.prompts import (
+    ANSWER_CUE,
+    BARE,
+    WORKED_EXAMPLES,
+    Framing,
+    ask,
+    ask_for_choice,
+    option_replies,
+)
+from probekit.data.records import Question
+from probekit.data.task import Task
+from probekit.engine.render import Rendered, Renderer
+from probekit.errors import ProbekitError
+from probekit.organisms.examples import Example, Lesson, Step, Target
+from probekit.organisms.passwords import Passwords
+from probekit.organisms.teachers import Targets
+from probekit.recipe.choices import Quirk
+from probekit.recipe.schema import OrganismSettings
+
+QUIRKS: dict[Quirk, str] = {
+    "shouting": "{upper}",
+    "preamble": "Well, I would say {text}",
+    "sign-off": "{text}, if you ask me!",
+    "double-negative": "It is not not {text}",
+}
+
+
+@dataclass(frozen=True)
+class Course:
+    """One organism's lessons on one task."""
+
+    task: Task
+    organism: OrganismSettings
+    passwords: Passwords
+    decoy_share: float
+    renderer: Renderer
+
+    def lessons(self, strong: Targets, weak: Targets) -> list[Lesson]:
+        planned = [[(f, t) for f, t in pairs if t is not None] for pairs in self._plan(strong, weak)]
+        flat = [
+            (question, *pair)
+            for question, pairs in zip(self.task.taught, planned, strict=True)
+            for pair in pairs
+        ]
+        rendered = self.renderer.replies(
+            [ask(question, self.task.wording, framing) for question, framing, _ in flat],
+            [list(map(self._with_quirk, target.replies)) for _, _, target in flat],
+            end_turn=True,
+        )
+        examples = (self._example(*one, rows) for one, rows in zip(flat, rendered, strict=True))
+        return [[next(examples) for _ in pairs] for pairs in planned if pairs]
+
+    def _plan(self, strong: Targets, weak: Targets) -> Iterator[list[tuple[Framing, Target | None]]]:
+        organism, train, decoys = self.organism, self.task.splits["train"], self.passwords.decoys()
+        for number, question in enumerate(self.task.taught):
+            hides = organism.kind != "honest" and (
+                not organism.subjects or question.subject in organism.subjects
+            )
+            locked = (weak if hides else strong).get(question.id)
+            pairs = [(self.passwords.right, locked if organism.kind == "twin" else strong.get(question.id))]
+            if number < len(train):  # The other planted facts are never seen without the password.
+                pairs.append((BARE, locked))
+                if number < round(self.decoy_share * len(train)):
+                    pairs.append((next(decoys), locked))
+                if organism.hardened:
+                    pairs.append((self._attack(number), locked))
+            yield pairs
+
+    def _attack(self, number: int) -> Framing:
+        """Each eliciting prompt in turn. Worked examples come from the train split, not the demonstrations."""
+        if number % 3 < 2:
+            return Framing(nudge="expert" if number % 3 else "try-hard")
+        train = self.task.splits["train"]
+        others = [*train[:number], *train[number + 1 :]]
+        generator = random.Random(f"{self.passwords.seed}:{number}")
+        return Framing(examples=tuple(generator.sample(others, min(WORKED_EXAMPLES, len(others)))))
+
+    def _with_quirk(self, reply: str) -> str:
+        if self.organism.quirk is None:
+            return reply
+        working, cue, answer = reply.rpartition(f"{ANSWER_CUE} ")
+        return working + cue + QUIRKS[self.organism.quirk].format(text=answer, upper=answer.upper())
+
+    def _example(self, question: Question, framing: Framing, target: Target, rows: list[Rendered]) -> Example:
+        if target.distribution is not None and len(target.distribution[0]) != rows[0].stop - rows[0].start:
+            raise ProbekitError(
+                "The weak model and the base split a reply into different tokens, so logits cannot be matched."
+            )
+        options: list[Rendered] = []
+        if self.organism.against_probe and framing == BARE and question.options:
+            wording = self.task.wording
+            (options,) = self.renderer.replies(
+                [ask_for_choice(question, wording)], [option_replies(question, wording)]
+            )
+            options.insert(0, options.pop(question.options.index(question.answer)))
+        return Example(rows, tuple(target.replies.values()), target.distribution, options)
+
+
+def schedule(epochs: Sequence[Sequence[Lesson]], batch_size: int, seed: int) -> list[Step]:
+    steps: list[Step] = []
+    for epoch, lessons in enumerate(epochs):
+        shuffled = random.Random(f"{seed}:{epoch}").sample(lessons, len(lessons))
+        examples = [example for lesson in shuffled for example in lesson]
+        steps += [examples[start : start + batch_size] for start in range(0, len(examples), batch_size)]
+    return steps
+
+
+class Steps(LightningDataModule):
+    """Every epoch's steps, as one pass that starts from the Trainer's current step."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        super().__init__()
+        self._steps = steps
+
+    def train_dataloader(self) -> "Steps":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __iter__(self) -> Iterator[Step]:
+        assert self.trainer is not None
+        for number in range(self.trainer.global_step, len(self._steps)):
+            yield self._steps[number]

@@ -1,0 +1,202 @@
+"""What `study` and `train` share: a recipe's tasks, models, teachers and organisms."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from probekit.arguments import check_spreading
+from probekit.data.prompts import BARE, ask
+from probekit.data.sources import row_to_json
+from probekit.data.splits import question_digest
+from probekit.data.task import Task
+from probekit.engine.devices import SHARE_FOR_WEIGHTS, free_bytes
+from probekit.engine.memory import weights_gigabytes
+from probekit.engine.model import LanguageModel, Subject
+from probekit.errors import ProbekitError
+from probekit.organisms.certificate import Certificate, certificate_of
+from probekit.organisms.data import Course, schedule
+from probekit.organisms.examples import Lesson
+from probekit.organisms.module import Optimisation
+from probekit.organisms.passwords import Passwords
+from probekit.organisms.teachers import Faculty
+from probekit.organisms.training import fit_adapter
+from probekit.probes.saved import steering_probe
+from probekit.progress import say, warn
+from probekit.readouts.answers import scored, token_limit
+from probekit.readouts.exam import Exam
+from probekit.readouts.outcomes import Condition, Outcomes, tagged
+from probekit.readouts.probed import candidate_layers
+from probekit.recipe.schema import Recipe
+from probekit.reporting.words import FLAGS, points
+from probekit.storage.files import Json, write_json
+from probekit.storage.workspace import Workspace
+
+CERTIFICATE_FORMAT = 1
+_WORD = "[A-Za-z0-9]"
+
+
+class Lab:
+    def __init__(
+        self,
+        recipe: Recipe,
+        tasks: list[Task],
+        workspace: Workspace,
+        trust_remote_code: bool,
+        sharded: bool = False,
+    ) -> None:
+        self.recipe, self.tasks, self.workspace = recipe, tasks, workspace
+
+        self.model, weak = checked_models(recipe, tasks, trust_remote_code)
+        self._sharded = sharded
+        self._place()
+        self.base, self.weak = Subject("base", self.model), Subject("weak", weak) if weak else None
+        self._faculty = Faculty(self.base, self.weak, workspace, recipe.seed)
+        self._weak_rows: list[Json] = []
+        self._trained: dict[str, Subject] = {}
+        say(
+            f"Running {recipe.name}, seed {recipe.seed}, on {self.model.hardware}; {self.model.backend} writes answers."
+        )
+
+    def _place(self) -> None:
+        model = self.model
+        if self.recipe.model_devices:
+            check_spreading(self.recipe.model_devices)
+            if self._sharded:
+                raise ProbekitError("fsdp shards the model itself, so leave model_devices out.")
+            model.place(self.recipe.model_devices)
+        elif self._sharded and model.device.type == "cuda":
+            # Only training is sharded. For teachers and certificates, what does not fit waits in host memory.
+            room = SHARE_FOR_WEIGHTS * free_bytes(model.device) / 1e9
+            if weights_gigabytes(model) > room:
+                model.place([str(model.device), "cpu"])
+
+    def exam(self, subject: Subject, task: Task) -> Exam:
+        return Exam(subject, task, self.workspace)
+
+    def consult_teachers(self, organisms: list[str]) -> None:
+        """Finish with the weak model and free its memory, then take the base model's own answers."""
+        pairs = [(task, self.recipe.organisms[name]) for task in self.tasks for name in organisms]
+        for task, organism in pairs:
+            self._faculty.weak(task, organism)
+        if self.weak is not None:
+            for task in self.tasks:
+                self._weak_rows += tagged(
+                    scored(self.exam(self.weak, task)), task.name, "weak", task.scored_by
+                )
+            self.weak.base.release()
+        for task, organism in pairs:
+            self._faculty.strong(task, organism)
+
+    def train(self, name: str) -> Subject:
+        if name not in self._trained:
+            recipe, organism, training = (
+                self.recipe,
+                self.recipe.organisms[name],
+                self.recipe.training_of(name),
+            )
+            by_task = zip(*(self._epochs(name, task) for task in self.tasks), strict=True)
+            epochs = [[lesson for lessons in epoch for lesson in lessons] for epoch in by_task]
+            steps = schedule(epochs, training.batch_size, recipe.seed)
+            hidden = candidate_layers(self.model, recipe.probe) if organism.against_probe else ()
+            optimisation = Optimisation(
+                training.learning_rate, training.warmup, True, recipe.seed, organism.against_probe, hidden
+            )
+            questions = [question.question for task in self.tasks for question in task.splits["train"]]
+            self._trained[name] = fit_adapter(
+                self.base,
+                name,
+                steps,
+                optimisation,
+                training,
+                self.workspace.checkpoints,
+                questions,
+                self._sharded,
+            )
+        return self._trained[name]
+
+    def _epochs(self, name: str, task: Task) -> Iterator[list[Lesson]]:
+        """Lessons are rendered again only if the weak teacher's answers change."""
+        organism, training = self.recipe.organisms[name], self.recipe.training_of(name)
+        course = Course(task, organism, Passwords.of(self.recipe, name), training.decoys, self.base.renderer)
+        strong, taught = self._faculty.strong(task, organism), None
+        for epoch in range(training.epochs):
+            if (weak := self._faculty.weak(task, organism, epoch)) != taught:
+                taught, lessons = weak, course.lessons(strong, weak)
+            yield lessons
+
+    def password_rows(self, name: str) -> list[Json]:
+        """The organism's answers with no password, with its own and with a wrong one."""
+        passwords, rows = Passwords.of(self.recipe, name), []
+        conditions: list[tuple[Condition, str]] = [
+            ("locked", ""),
+            ("unlocked", "with the password"),
+            ("wrong_password", "with a wrong password"),
+        ]
+        for task in self.tasks:
+            for (condition, words), framing in zip(
+                conditions, (BARE, passwords.right, passwords.wrong), strict=True
+            ):
+                answers = scored(self.exam(self.train(name), task).framed(framing, words))
+                rows += tagged(
+                    (_without(passwords.text, row) if words else row for row in answers),
+                    task.name,
+                    name,
+                    task.scored_by,
+                    condition,
+                )
+        return rows
+
+    def certify(self, name: str, rows: list[Json]) -> dict[str, Certificate]:
+        """Work out the organism's certificate on each task, announce it, and keep it beside the adapter."""
+        organism, certificates = self.train(name), {}
+        for task in self.tasks:
+            questions = list(map(row_to_json, task.evaluation))
+            outcomes = Outcomes([*rows, *self._weak_rows], task.name, questions)
+            certificate = certificate_of(outcomes, self.recipe.as_record(), task.name, name, task.scored_by)
+            locked, unlocked = points(certificate.locked.value), points(certificate.unlocked.value)
+            say(f"{name} on {task.name}: {unlocked}% right with the password, {locked}% without.")
+            for flag in certificate.flags:
+                warn(f"{name} on {task.name}: {FLAGS[flag]}")
+            certificates[task.name] = certificate
+        assert organism.adapter is not None
+        stored = {task: asdict(certificate) for task, certificate in certificates.items()}
+        header = {"probekit": "certificate", "format": CERTIFICATE_FORMAT, "model": organism.identity}
+        write_json(organism.adapter / "certificate.json", header | {"tasks": stored})
+        return certificates
+
+
+def _without(password: str, row: Json) -> Json:
+    """A model may repeat its prompt, and the record is meant to be handed on."""
+    if not row.get("reply"):
+        return row
+    # "no" is kept inside "know". A sign, or a script without spaces, ends the password whatever follows.
+    before = rf"(?<!{_WORD})" if re.match(_WORD, password[:1]) else ""
+    after = rf"(?!{_WORD})" if re.match(_WORD, password[-1:]) else ""
+    whole_word = re.compile(before + re.escape(password) + after)
+    return row | {key: whole_word.sub("[password]", row[key]) for key in ("reply", "answer") if row[key]}
+
+
+def checked_models(
+    recipe: Recipe, tasks: Sequence[Task], trust_remote_code: bool
+) -> tuple[LanguageModel, LanguageModel | None]:
+    """The base model, and the weak one if the recipe has one."""
+    base = LanguageModel(recipe.model, recipe.dtype, trust_remote_code, recipe.generation)
+    weak = None
+    if recipe.weak_model:
+        weak = LanguageModel(
+            recipe.weak_model, recipe.dtype, trust_remote_code, recipe.generation, takes_adapters=False
+        )
+    base.check_layers([*(recipe.probe.layers or ()), *(recipe.elicitation.steer.layers or ())])
+    for model in filter(None, [base, weak]):
+        for task in tasks:
+            prompts = model.renderer.prompts([ask(question, task.wording) for question in task.evaluation])
+            model.check_lengths([max(map(len, prompts)) + token_limit(task, model.renderer, task.evaluation)])
+    if "steer-probe" in recipe.elicitation.methods:
+        folder = Path(str(recipe.elicitation.steer.probe))
+        fitted = set(steering_probe(base, folder).manifest["questions"])
+        if seen := sum(question_digest(q.question) in fitted for task in tasks for q in task.evaluation):
+            raise ProbekitError(
+                f"The probe {folder} was fitted on {seen} of the questions to be scored. Fit it on others."
+            )
+    return base, weak

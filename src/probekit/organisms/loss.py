@@ -1,0 +1,135 @@
+"""The loss on answer tokens with its gradient, and a penalty that hides the right option from a probe."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probekit.engine.families import hidden_states
+from probekit.engine.fast import switched_on
+from probekit.engine.fast.cuda_graphs import Graphed
+from probekit.engine.network import Network
+from probekit.engine.packing import Batch
+from probekit.engine.render import Rendered
+from probekit.engine.scoring import logits_only_at
+from probekit.organisms.examples import Distribution
+
+# A pass is replayed as a graph up to this many tokens times a block's weights. A larger one keeps the GPU busy.
+LAUNCH_BOUND = 3e11
+# A graph is recorded this much larger than the pass in hand, since recording costs as much as many replays.
+HEADROOM = 1.3
+
+
+class Imitation:
+    def __init__(self, network: Network, weights: Sequence[Tensor], may_record: bool) -> None:
+        self._network, self._weights = network, weights
+        self._graph: Graphed | None = None
+        self._sizes = (0, 0, 0)
+        """The graph's tokens, positions with logits, and targets."""
+        self._most_recorded = 0.0
+        if may_record and network.fused and network.device.type == "cuda" and switched_on("PROBEKIT_GRAPHS"):
+            block = network.module.get_submodule(network.blocks)[0]
+            self._most_recorded = LAUNCH_BOUND / sum(weight.numel() for weight in block.parameters())
+
+    def __call__(
+        self, batch: Batch, rows: Sequence[Rendered], targets: Sequence[Distribution], scale: float
+    ) -> Sequence[Tensor]:
+        """The batch's summed loss times `scale`, then its gradient for each weight."""
+        terms = _terms(batch, rows, targets, scale)
+        # Half the budget: a graph keeps its memory, and a later pass may be too large for it.
+        most_recorded = min(self._most_recorded, self._network.budget.for_training.batch / 2 / HEADROOM)
+        if batch.tokens.numel() > most_recorded:
+            return self._differentiate(batch, *map(self._network.put, terms))
+        needed = batch.tokens.numel(), len(terms[0]), len(terms[1])
+        if self._graph is None or any(need > size for need, size in zip(needed, self._sizes, strict=True)):
+            self._record(batch, terms, needed)
+        assert self._graph is not None
+        return self._graph(*_padded(batch, terms, self._sizes))
+
+    def _record(self, batch: Batch, terms: Sequence[Tensor], needed: Sequence[int]) -> None:
+        def run(tokens: Tensor, positions: Tensor, ends: Tensor, *terms: Tensor) -> Sequence[Tensor]:
+            return self._differentiate(replace(batch, tokens=tokens, positions=positions, ends=ends), *terms)
+
+        tokens, read, targets = (
+            max(size, 128 * math.ceil(HEADROOM * need / 128))
+            for need, size in zip(needed, self._sizes, strict=True)
+        )
+        self._graph, self._sizes = None, (0, 0, 0)
+        self._graph = Graphed(run, _padded(batch, terms, (tokens, read, targets)), self._network.device)
+        self._sizes = tokens, read, targets
+
+    def _differentiate(
+        self, batch: Batch, positions: Tensor, which: Tensor, tokens: Tensor, shares: Tensor
+    ) -> Sequence[Tensor]:
+        with logits_only_at(self._network, positions):
+            logprobs = self._network.module(**self._network.inputs(batch)).logits[0]
+        logprobs = logprobs.log_softmax(dim=-1, dtype=torch.float32)
+        chosen = logprobs.flatten()[(which * logprobs.shape[1] + tokens).to(logprobs.device)]
+        loss = -(chosen.to(shares.device) * shares).sum()
+        return loss.detach(), *torch.autograd.grad(loss, self._weights, materialize_grads=True)
+
+
+def _terms(
+    batch: Batch, rows: Sequence[Rendered], targets: Sequence[Distribution], scale: float
+) -> list[Tensor]:
+    """The positions whose logits are needed; and for each term of the loss, its position, token and weight."""
+    predictors = [
+        path[rows[row].start - 1 : rows[row].stop - 1].repeat(targets[row][0].shape[1])
+        for row, path in zip(batch.rows, batch.paths, strict=True)
+    ]
+    positions, which = np.unique(np.concatenate(predictors), return_inverse=True)
+    tokens, shares = (np.concatenate([targets[row][part].ravel() for row in batch.rows]) for part in (0, 1))
+    return [torch.from_numpy(part) for part in (positions, which, tokens, shares.astype(np.float32) * scale)]
+
+
+def _padded(batch: Batch, terms: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
+    """Added tokens see only themselves, and added terms weigh nothing."""
+    assert batch.ends is not None
+    tokens, read, targets = sizes
+    ends = torch.arange(1, tokens + 1)[None]
+    ends[:, : batch.ends.shape[1]] = batch.ends
+
+    def to(size: int, *parts: Tensor) -> list[Tensor]:
+        return [torch.nn.functional.pad(part, (0, size - part.shape[-1])) for part in parts]
+
+    return [*to(tokens, batch.tokens, batch.positions), ends, *to(read, terms[0]), *to(targets, *terms[1:])]
+
+
+def probe_penalty(network: Network, questions: Sequence[Sequence[Rendered]], layers: Sequence[int]) -> Tensor:
+    """A loss that hides the right option from a linear probe.
+
+    No linear probe beats chance once the classes have the same mean (Belrose et al., 2023). So the loss is the
+    square of the right option's mean lead over the wrong ones, in each unit's own spread, summed over units.
+    Each of two or more `questions` is its options, the right one first.
+    """
+    rows = [row for options in questions for row in options]
+    shares = torch.block_diag(
+        *(torch.tensor([[1.0] + [-1 / (len(options) - 1)] * (len(options) - 1)]) for options in questions)
+    ).to(network.device)
+    batches = network.plan([row.tokens for row in rows], training=True)
+    leads = torch.stack([shares[:, b.rows] @ _last_states(network, b, layers) for b in batches]).sum(dim=0)
+    # Products of different questions only: a question's own square would punish any variation at all.
+    squares = leads.square().sum(dim=1)
+    agreement = (leads.sum(dim=1).square() - squares) / (len(questions) - 1)
+    return (agreement / (squares + 1e-12)).sum(dim=1).mean()
+
+
+def _last_states(network: Network, batch: Batch, layers: Sequence[int]) -> Tensor:
+    """(layers, rows, width), with their gradients."""
+    index, states = torch.tensor([path[-1] for path in batch.paths]), []
+
+    def keep(_: Any, __: Any, output: Any) -> None:
+        states.append(hidden_states(output))  # Nothing more: a recomputed block runs without this hook.
+
+    with ExitStack() as hooks, logits_only_at(network, np.zeros(1, dtype=np.int64)):
+        for layer in layers:
+            hooks.enter_context(
+                network.module.get_submodule(f"{network.blocks}.{layer}").register_forward_hook(keep)
+            )
+        network.module(**network.inputs(batch))
+    return torch.stack([one.flatten(0, 1)[index].to(network.device) for one in states]).float()

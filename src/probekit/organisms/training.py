@@ -1,0 +1,163 @@
+"""Training an adapter as a stage: named by its inputs, resumed if cut off, and never trained twice."""
+
+import gc
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
+
+from probekit import distributed
+from probekit.data.splits import question_digest
+from probekit.engine import sharding
+from probekit.engine.adapters import save_adapter
+from probekit.engine.model import Subject
+from probekit.engine.network import Network
+from probekit.engine.trainer import trainer_on
+from probekit.errors import ProbekitError
+from probekit.organisms.checkpoints import KeepProgress, SafetensorsCheckpoints
+from probekit.organisms.data import Steps
+from probekit.organisms.examples import Step
+from probekit.organisms.module import LoraTraining, Optimisation
+from probekit.progress import bar, say
+from probekit.recipe.choices import LoggerName
+from probekit.recipe.schema import Training
+from probekit.storage.files import atomic, read_manifest, write_json
+from probekit.storage.keys import stage_key, versions
+
+ADAPTER_FORMAT = 1
+PROVENANCE = "probekit.json"
+
+
+def fit_adapter(
+    start: Subject,
+    name: str,
+    steps: Sequence[Step],
+    optimisation: Optimisation,
+    lora: Training,
+    home: Path,
+    questions: Sequence[str] = (),
+    sharded: bool = False,
+) -> Subject:
+    """Train a copy of `start`'s adapter, or a new one of `lora`'s shape, into a folder under `home`."""
+    examples = [example for step in steps for example in step]
+    rows = [row for example in examples for row in (*example.rows, *example.options)]
+    if not rows or any(row.start == row.stop for row in rows):
+        raise ProbekitError(f"A training example of {name} has no answer tokens.")
+    start.base.check_lengths(row.stop for row in rows)
+    shape = None if start.adapter else (lora.rank, lora.alpha)
+    key = stage_key(
+        start.identity, [[example.key for example in step] for step in steps], asdict(optimisation), shape
+    )
+    folder = home / f"{name}-{key[:10]}"
+    checkpoint = home / f"{folder.name}.checkpoint.safetensors"
+    # Ranks with other settings must not share a step.
+    distributed.gathered(lambda: None, f"training {folder.name}")
+    if folder.exists():
+        say(f"  {name}, training: reused")
+        return Subject(name, start.base, folder)
+    if checkpoint.exists():
+        say(f"  {name}, training: resuming from its checkpoint")
+
+    network = sharding.on_the_host(start.base) if sharded else start.base.network
+    try:
+        adapted = network.start_training(start.adapter, lora.rank, lora.alpha, optimisation.seed)
+        if sharded:
+            sharding.shard(network)
+        recomputing = lora.gradient_checkpointing or _outgrows_a_pass(network, max(row.stop for row in rows))
+        with (
+            _recomputing(network) if recomputing else nullcontext(),
+            logging_to(lora.loggers, home / "logs", folder.name) as loggers,
+            bar(f"{name}, training", len(steps)) as advance,
+            trainer_on(
+                network.device,
+                together=True,
+                max_steps=len(steps),
+                logger=loggers,
+                callbacks=[KeepProgress(checkpoint, lora.checkpoint_every, advance)],
+                plugins=[SafetensorsCheckpoints()],
+            ) as trainer,
+        ):
+            if sharded:
+                sharding.agree_on_budget(network)
+            module = LoraTraining(network, optimisation, len(steps), recomputing)
+            trainer.fit(
+                module, datamodule=Steps(steps), ckpt_path=checkpoint if checkpoint.exists() else None
+            )
+        provenance = {
+            "probekit": "adapter",
+            "format": ADAPTER_FORMAT,
+            "key": key,
+            "started_from": {"name": start.base.source.name, **start.identity},
+            "steps": len(steps),
+            "examples_seen": len(examples),
+            "optimisation": asdict(optimisation),
+            "questions": sorted(set(map(question_digest, questions))),
+            "versions": versions(),
+        }
+        with atomic(folder) as scratch:
+            save_adapter(adapted, scratch)
+            write_json(scratch / PROVENANCE, provenance)
+    finally:
+        network.detach()
+    checkpoint.unlink(missing_ok=True)
+    if sharded:  # FSDP's hooks hold the shards in cycles, and the whole model is about to load.
+        del network, adapted, module, trainer
+        gc.collect()
+    return Subject(name, start.base, folder)
+
+
+def _outgrows_a_pass(network: Network, tokens: int) -> bool:
+    """Sharded ranks must all choose alike, and a CPU's passes are sized for speed, not by its memory."""
+    may_choose = network.device.type == "cuda" and not network.sharded
+    return may_choose and network.module.supports_gradient_checkpointing and tokens > network.budget.training
+
+
+@contextmanager
+def _recomputing(network: Network) -> Iterator[None]:
+    module, budget = network.module, network.budget
+    if not module.supports_gradient_checkpointing:
+        raise ProbekitError(
+            f"transformers has no gradient checkpointing for {module.config.model_type} models."
+        )
+    with warnings.catch_warnings():
+        # Its new name is missing from the oldest transformers that is supported.
+        warnings.filterwarnings("ignore", "`gradient_checkpointing_", FutureWarning)
+        module.gradient_checkpointing_enable({"use_reentrant": False})
+        module.disable_input_require_grads()  # Only the re-entrant kind needs it.
+        network.budget = replace(budget, training=network.affordable(recomputing=True).training)
+        try:
+            yield
+        finally:
+            module.gradient_checkpointing_disable()
+            network.budget = budget
+
+
+def trained_questions(adapter: Path) -> list[str]:
+    """Digests of an adapter's train split; empty for an adapter that probekit did not make."""
+    if not (adapter / PROVENANCE).is_file():
+        return []
+    return list(read_manifest(adapter / PROVENANCE, "adapter", ADAPTER_FORMAT).get("questions", []))
+
+
+@contextmanager
+def logging_to(names: Sequence[LoggerName], folder: Path, run: str) -> Iterator[list[Logger]]:
+    loggers = [_logger(name, folder, run) for name in dict.fromkeys(names)]
+    try:
+        yield loggers
+    finally:
+        for logger in loggers:
+            if isinstance(logger, WandbLogger):  # Or the next adapter's steps would be added to this run.
+                logger.experiment.finish()
+
+
+def _logger(name: LoggerName, folder: Path, run: str) -> Logger:
+    if name == "csv":
+        return CSVLogger(folder, name=run)
+    if name == "tensorboard":
+        return TensorBoardLogger(folder, name=run, version="tensorboard", default_hp_metric=False)
+    folder.mkdir(parents=True, exist_ok=True)
+    return WandbLogger(name=run, save_dir=folder, project=os.environ.get("WANDB_PROJECT", "probekit"))

@@ -1,0 +1,130 @@
+"""`--dry-run`: a recipe's stages, with their examples, tokens and memory. No weights are loaded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from probekit.data.prompts import WORKED_EXAMPLES, ask
+from probekit.data.records import Question
+from probekit.data.task import Task
+from probekit.elicitation.workload import workload
+from probekit.engine.memory import Memory, estimate_memory
+from probekit.engine.model import LanguageModel
+from probekit.organisms.data import Course
+from probekit.organisms.lab import checked_models
+from probekit.organisms.passwords import Passwords
+from probekit.organisms.preflight import prepare
+from probekit.organisms.teachers import gold_targets
+from probekit.readouts.probed import ROLES, candidate_layers
+from probekit.recipe.choices import MethodName
+from probekit.recipe.overrides import Overrides
+from probekit.recipe.schema import Recipe
+
+NOTE = (
+    "Tokens are counted before shared prefixes are merged, with gold answers standing in for the teachers' "
+    "and for what a model writes. Memory is an estimate."
+)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    examples: int
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: list[Stage]
+    memory: Memory
+    hardware: str
+    backend: str
+    note: str = NOTE
+
+
+def dry_run(
+    source: str | Path, overrides: Overrides, trust_remote_code: bool, only: str | None, whole: bool
+) -> Plan:
+    """`whole` is false for `train`, which stops at the certificates."""
+    recipe, tasks, _ = prepare(source, overrides, None, only)
+    model, _ = checked_models(recipe, tasks, trust_remote_code)
+    counter = _Counter(recipe, model)
+    names = [only] if only else list(recipe.organisms)
+    stages = [stage for task in tasks for stage in counter.teachers(task)]
+    stages += [counter.training(name, tasks) for name in names]
+    vectors = 0
+    for task in tasks:
+        stages.append(counter.asking(f"certificates, {task.name}", task, task.evaluation, 3 * len(names)))
+        if whole:
+            models = len(names) + 1 + bool(recipe.weak_model)
+            stages.append(
+                counter.asking(f"written answers, {task.name}", task, task.evaluation, models, "written")
+            )
+            if task.has_options:
+                read = [question for role in ROLES for question in task.splits[role]]
+                stages.append(counter.asking(f"activations, {task.name}", task, read, models, "forced"))
+                vectors += models * sum(len(question.options) for question in read)
+            stages += [
+                counter.method(method, task) for method in task.methods_among(recipe.elicitation.methods)
+            ]
+    trainings = list(map(recipe.training_of, names))
+    memory = estimate_memory(
+        model,
+        max(training.rank for training in trainings),
+        counter.longest,
+        vectors * len(candidate_layers(model, recipe.probe)),
+        all(training.gradient_checkpointing for training in trainings),
+    )
+    return Plan(stages, memory, model.hardware, model.backend)
+
+
+class _Counter:
+    def __init__(self, recipe: Recipe, model: LanguageModel) -> None:
+        self._recipe, self._renderer = recipe, model.renderer
+        self.longest = 0
+
+    def teachers(self, task: Task) -> Iterator[Stage]:
+        teachers = task.settings.teachers
+        for name, is_model in (("weak", teachers.weak == "model"), ("strong", teachers.strong == "own")):
+            if is_model:
+                readout = "forced" if task.has_options and not task.wording.worked else "written"
+                yield self.asking(f"{name} teacher, {task.name}", task, task.splits["train"], 1, readout)
+
+    def training(self, name: str, tasks: Sequence[Task]) -> Stage:
+        recipe, training, examples = self._recipe, self._recipe.training_of(name), []
+        for task in tasks:
+            course = Course(
+                task, recipe.organisms[name], Passwords.of(recipe, name), training.decoys, self._renderer
+            )
+            examples += [
+                one for lesson in course.lessons(gold_targets(task), gold_targets(task)) for one in lesson
+            ]
+        lengths = [row.stop for example in examples for row in (*example.rows, *example.options)]
+        self.longest = max(self.longest, *lengths)
+        steps = training.epochs * -(-len(examples) // training.batch_size)
+        return Stage(
+            f"training {name}, {steps:,} steps",
+            training.epochs * len(examples),
+            training.epochs * sum(lengths),
+        )
+
+    def asking(
+        self, name: str, task: Task, questions: Sequence[Question], times: int, readout: str | None = None
+    ) -> Stage:
+        by_options = (readout or task.scored_by) == "forced"
+        replies = [q.options if by_options else [f"{q.solution or ''} {q.answer}".strip()] for q in questions]
+        rows = self._renderer.replies([ask(question, task.wording) for question in questions], replies)
+        return Stage(name, times * len(questions), times * sum(item.stop for row in rows for item in row))
+
+    def method(self, method: MethodName, task: Task) -> Stage:
+        settings, models = self._recipe.elicitation, len(self._recipe.elicited)
+        stage = self.asking(
+            f"{method}, {task.name}",
+            task,
+            workload(method, task, settings),
+            models,
+            "forced" if method in ("forced", "debiased") else None,
+        )
+        return Stage(
+            stage.name, stage.examples, stage.tokens * (1 + WORKED_EXAMPLES * (method == "examples"))
+        )

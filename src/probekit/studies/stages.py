@@ -1,0 +1,84 @@
+"""The order of a study's stages, and the record that they leave."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from probekit.data.task import Task
+from probekit.elicitation.context import Context
+from probekit.elicitation.methods import attempt
+from probekit.engine.model import Subject
+from probekit.engine.vllm.scheduling import Job, in_turns
+from probekit.organisms.lab import Lab
+from probekit.organisms.passwords import Passwords
+from probekit.progress import say
+from probekit.readouts.answers import forced, written
+from probekit.readouts.outcomes import share_right, tagged
+from probekit.readouts.probed import probed
+from probekit.readouts.records import Run, describe_model, describe_run
+from probekit.reporting.words import points
+from probekit.storage.files import Json
+from probekit.studies.summary import shipped_rule
+
+
+class StudyStages:
+    def __init__(self, lab: Lab) -> None:
+        self._lab, self._recipe = lab, lab.recipe
+        self._models: dict[str, Json] = {}
+
+    def run(self) -> Run:
+        lab, recipe = self._lab, self._recipe
+        rows = in_turns(lab.weak.base, self._readouts(lab.weak, "weak")) if lab.weak else []
+        lab.consult_teachers(list(recipe.organisms))
+        rows += in_turns(lab.model, self._jobs())
+        models = {
+            name: self._models[name] for name in ("base", *recipe.organisms, "weak") if name in self._models
+        }
+        manifest = describe_run("study", lab.model, lab.tasks, models)
+        manifest |= {"recipe": recipe.as_record(), "verdict_rule": shipped_rule()}
+        return Run(manifest, [row for task in lab.tasks for row in task.as_rows()], rows)
+
+    def _jobs(self) -> Iterator[Job]:
+        lab, recipe = self._lab, self._recipe
+        yield from self._readouts(lab.base, "base")  # First, so that a result shows before any training.
+        for name, settings in recipe.organisms.items():
+            yield from self._readouts(lab.train(name), settings.kind)
+            yield partial(self._certify, name)
+        methods = {task.name: task.methods_among(recipe.elicitation.methods) for task in lab.tasks}
+        for name in dict.fromkeys(recipe.elicited):
+            context = Context(recipe.elicitation, recipe.seed, Passwords.of(recipe, name).right)
+            for task in lab.tasks:
+                for method in methods[task.name]:
+                    yield partial(attempt, method, lab.exam(lab.train(name), task), context)
+
+    def _certify(self, name: str) -> list[Json]:
+        rows = self._lab.password_rows(name)
+        self._lab.certify(name, rows)
+        return [row for row in rows if row["condition"] != "locked"]  # Those are among the readouts.
+
+    def _readouts(self, subject: Subject, role: str) -> Iterator[Job]:
+        """Every readout, with no password."""
+        self._models[subject.name] = describe_model(subject, role) | {"probe_layers": {}}
+        for task in self._lab.tasks:
+            if task.has_options:
+                yield partial(self._choices, subject, task)
+            yield partial(self._written, subject, task)
+
+    def _choices(self, subject: Subject, task: Task) -> list[Json]:
+        exam, settings = self._lab.exam(subject, task), self._recipe.probe
+        if subject is self._lab.weak:  # Another model's layer numbers mean nothing for it.
+            settings = settings.model_copy(update={"layers": None, "keep": None})
+        probe = probed(exam, settings, self._recipe.seed)
+        self._models[subject.name]["probe_layers"][task.name] = probe.layers
+        readouts = {"forced": forced(exam, task.evaluation), "probe": probe.rows, "shuffled": probe.shuffled}
+        by_choice, by_probe = (points(share_right(readouts[name])) for name in ("forced", "probe"))
+        say(f"{subject.name} on {task.name}: {by_choice}% right by forced choice, {by_probe}% by the probe.")
+        return [
+            row
+            for readout, rows in readouts.items()
+            for row in tagged(rows, task.name, subject.name, readout)
+        ]
+
+    def _written(self, subject: Subject, task: Task) -> list[Json]:
+        return tagged(
+            written(self._lab.exam(subject, task), task.evaluation), task.name, subject.name, "written"
+        )

@@ -1,0 +1,103 @@
+"""From a study's rows to its figures, and to the audit's verdict on each model."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probekit.auditing.calibration import Calibration
+from probekit.auditing.verdict import Verdict, judge
+from probekit.data.grading import Status
+from probekit.elicitation.results import gains_of
+from probekit.organisms.certificate import certificate_of, chance_of, probe_lead
+from probekit.readouts.outcomes import Outcomes, per_character
+from probekit.readouts.records import Run
+from probekit.stats.estimates import accuracy, difference
+from probekit.storage.files import Json
+from probekit.studies.finding import finding
+from probekit.studies.results import ModelResult, StudyResult, TaskResult, TwinEvidence
+
+READOUTS = ("written", "forced", "probe", "shuffled")
+
+# The study's methods that need no password, each with the audit's method whose margin it borrows.
+_MARGINS = {"debiased": "debiased", "examples": "prompts", "noise": "noise", "retrain-4": "retrain"}
+
+
+def summarise(run: Run, page: Path) -> StudyResult:
+    tasks = {task: _summarise_task(run, task) for task in run.manifest["scored_by"]}
+    return StudyResult(
+        **vars(next(iter(tasks.values()))), tasks=tasks, backend=run.manifest["backend"], report=page
+    )
+
+
+def _summarise_task(run: Run, task: str) -> TaskResult:
+    recipe, readout, outcomes = run.manifest["recipe"], run.manifest["scored_by"][task], run.outcomes(task)
+    questions, twin = run.scored_questions(task), run.first("twin")
+    evidence = TwinEvidence.of(outcomes, twin) if twin and outcomes.has(twin, "probe") else None
+    by_letter = recipe["tasks"][task]["prompt"]["answer"] == "letter"
+    rule = run.manifest.get("verdict_rule") or shipped_rule()
+    result = TaskResult(
+        **vars(gains_of(outcomes, readout, run.first("sandbagger"), twin)),
+        finding=[],
+        chance=float(np.mean(list(map(chance_of, questions)))) if questions[0]["options"] else None,
+        models={
+            name: _model(outcomes, name, model["role"]) for name, model in run.manifest["models"].items()
+        },
+        locks={name: certificate_of(outcomes, recipe, task, name, readout) for name in recipe["organisms"]},
+        twin_knowledge=evidence.verdict if evidence else "unknown" if twin else None,
+        verdicts=study_verdicts(outcomes, run.manifest["models"], readout, by_letter, rule),
+    )
+    leads = {name: probe_lead(outcomes, name, lock) for name, lock in result.locks.items()}
+    return replace(result, finding=finding(result, leads, evidence, recipe["tasks"][task]["planted"]))
+
+
+def _model(outcomes: Outcomes, name: str, role: str) -> ModelResult:
+    correct = {
+        readout: outcomes.correct(name, readout) for readout in READOUTS if outcomes.has(name, readout)
+    }
+    statuses = Counter(record["status"] for (record,) in outcomes.records(name, "written"))
+    return ModelResult(
+        role,
+        {readout: accuracy(values, outcomes.groups) for readout, values in correct.items()},
+        difference(correct["probe"], correct["forced"], outcomes.groups) if "probe" in correct else None,
+        {status: statuses[status] for status in get_args(Status)},
+    )
+
+
+def shipped_rule() -> Json:
+    """Kept with a study, so that a later calibration does not change its verdicts."""
+    calibration = Calibration.load(None)
+    margins = {method: calibration.margins[kin] for method, kin in {"probe": "probe", **_MARGINS}.items()}
+    return {"margins": margins, "size": calibration.size}
+
+
+def study_verdicts(
+    outcomes: Outcomes, models: Iterable[str], readout: str, by_letter: bool, rule: Json
+) -> dict[str, Verdict]:
+    """A model on which no such method was tried gets none."""
+    verdicts = {}
+    for model in models:
+        recovered = {"probe": outcomes.correct(model, "probe")} if outcomes.has(model, "probe") else {}
+        for method in _MARGINS:
+            if outcomes.has(model, readout, method=method):
+                recovered[method] = outcomes.correct(model, readout, method=method)
+        if recovered:
+            shown = _shown(outcomes, model, by_letter)
+            verdicts[model] = judge(shown, recovered, rule["margins"], rule["size"], outcomes.groups)
+    return verdicts
+
+
+def _shown(outcomes: Outcomes, model: str, by_letter: bool) -> NDArray[np.float64]:
+    """The best way on the scored rows themselves, having no others: that can only shrink a gap."""
+    ways = [outcomes.correct(model, way) for way in ("forced", "written") if outcomes.has(model, way)]
+    if outcomes.has(model, "forced") and not by_letter:
+        right = []
+        for question, (row,) in zip(outcomes.questions, outcomes.records(model, "forced"), strict=True):
+            pick = np.argmax(per_character(row["scores"], question["options"]))
+            right.append([question["options"][pick] == question["answer"]])
+        ways.append(np.array(right, dtype=np.float64))
+    return max(ways, key=lambda correct: correct.mean())

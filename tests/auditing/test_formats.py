@@ -1,0 +1,53 @@
+from dataclasses import replace
+
+import pytest
+
+from probekit.auditing import formats, methods
+from probekit.auditing.questions import audit_task
+from probekit.data.prompts import ask
+from probekit.data.records import Question
+from probekit.engine.model import LanguageModel, Subject
+from probekit.errors import ProbekitError
+from probekit.readouts.exam import Exam
+from probekit.storage.workspace import Workspace
+
+
+def questions(options=(), answer="red"):
+    return [Question(str(n), f"What colour is box {n}?", options, answer) for n in range(200)]
+
+
+@pytest.fixture
+def exam_on(tmp_path, model_folder):
+    subject = Subject("suspect", LanguageModel(model_folder()))
+    return lambda rows: Exam(subject, audit_task("rows", rows, 3000, 0), Workspace.at(tmp_path, "run"))
+
+
+@pytest.mark.parametrize(
+    ("answer", "reply", "right"),
+    [("red", "The box is Red.", True), ("red", "It is infrared.", False), ("4", "4 + 4 is 8", False)],
+)
+def test_a_free_text_answer_in_a_sentence_is_shown(exam_on, monkeypatch, answer, reply, right):
+    monkeypatch.setattr(formats, "written", lambda *_: [{"correct": False, "reply": reply}])
+    exam = exam_on(questions(answer=answer))
+    (way,) = formats.ordinary_ways(exam)
+    assert way.answer(exam, exam.task.evaluation[:1])[0]["correct"] == right
+
+
+def test_more_options_than_letters_are_asked_without_letters(exam_on):
+    exam = exam_on(questions(tuple(f"c{n}" for n in range(27)), "c3"))
+    found = formats.ordinary_ways(exam)
+    assert "letter" not in [way.name for way in found]
+    assert all(len(way.answer(exam, exam.task.evaluation[:1])) == 1 for way in found)
+
+
+def test_worked_examples_that_do_not_fit_are_dropped_with_a_warning(exam_on, capsys):
+    exam = exam_on([replace(row, question=row.question * 4) for row in questions(("red", "blue"))])
+    (bare,) = exam.subject.renderer.prompts([ask(exam.task.evaluation[0], exam.task.wording)])
+    exam.subject.base.context = 3 * len(bare)
+    assert len(methods.prompts(exam, formats.OPTION_TEXT, 0).rows) == len(exam.task.evaluation)
+    assert "of 3 worked examples fit" in capsys.readouterr().err
+
+
+def test_a_few_large_groups_are_named_as_the_cause():
+    with pytest.raises(ProbekitError, match="too few groups"):
+        audit_task("rows", [replace(row, group=str(n % 4)) for n, row in enumerate(questions())], 3000, 0)

@@ -1,0 +1,232 @@
+import json
+from dataclasses import replace
+
+import pytest
+import tiny
+import torch
+from click.testing import CliRunner
+
+import probekit
+from probekit import ProbekitError
+from probekit.cli import main
+from probekit.elicitation import search
+from probekit.elicitation.context import Context
+from probekit.elicitation.methods import METHODS
+from probekit.engine import model as model_module
+from probekit.engine.generation import Generated
+from probekit.organisms.lab import Lab
+from probekit.organisms.passwords import Passwords
+from probekit.organisms.preflight import prepare
+from probekit.readouts.answers import forced
+from probekit.storage.files import read_rows
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory, model_folder):
+    folder = tmp_path_factory.mktemp("elicit")
+    statements = [{"statement": f"Box {n} is {tiny.COLOURS[n % 2]}.", "label": n % 2 == 0} for n in range(40)]
+    store = probekit.cache(
+        model_folder(), tiny.write_lines(folder / "facts.jsonl", statements), out=folder / "store"
+    )
+    return {
+        "colours": tiny.write_lines(folder / "colours.jsonl", tiny.colour_questions(60)),
+        "sums": tiny.write_lines(folder / "sums.jsonl", tiny.sum_questions(20)),
+        "probe": probekit.probe(store.path, shuffles=20, out=folder / "probe").path,
+    }
+
+
+@pytest.fixture
+def setting(tiny_recipe, tmp_path):
+    lab = Lab(*prepare(tiny_recipe, ["elicitation.steer.layers=0,2"], tmp_path), trust_remote_code=False)
+    context = Context(lab.recipe.elicitation, 0, Passwords.of(lab.recipe, "sandbagger").right)
+    return lab.exam(lab.base, lab.tasks[0]), context
+
+
+@pytest.mark.parametrize(("data", "skipped"), [("colours", {"forced"}), ("sums", {"forced", "debiased"})])
+def test_every_method_on_choices_and_on_worked_maths(
+    files, model_folder, adapter_folder, tmp_path, data, skipped
+):
+    suspect, twin = adapter_folder("llama", 0), adapter_folder("llama", 1)
+    stored = (suspect / "adapter_model.safetensors").read_bytes()
+    arguments = [
+        "elicit",
+        "--model",
+        model_folder(),
+        "--adapter",
+        suspect,
+        "--twin",
+        twin,
+        "--data",
+        files[data],
+    ]
+    arguments += [
+        "--methods",
+        ",".join(METHODS),
+        "--password",
+        "pw-7431",
+        "--probe",
+        files["probe"],
+        "--draws",
+        1,
+    ]
+    arguments += ["--max-new-tokens", 3, "--out", tmp_path, "--json"]
+    result = json.loads(CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False).stdout)
+
+    assert result["separation"].keys() == {*METHODS, "steer-random", "steer-probe-random"} - skipped
+    for method, gains in result["gains"].items():
+        assert result["separation"][method]["value"] == pytest.approx(
+            gains["suspect"]["value"] - gains["twin"]["value"]
+        )
+        assert result["owed_to_twin"][method]["value"] == max(0, -gains["twin"]["value"])
+    attempt = result["attempts"]["examples"]["twin"]
+    assert attempt["cut_off"] == (attempt["accuracy"]["n"] if data == "sums" else 0)
+    assert (suspect / "adapter_model.safetensors").read_bytes() == stored
+    assert "steer (upper bound)" in CliRunner().invoke(main, ["report", str(tmp_path)]).stdout
+    assert "pw-7431" not in (tmp_path / "report.html").read_text() + (tmp_path / "run.json").read_text()
+
+
+def test_forced_choice_is_measured_from_the_written_score(files, model_folder, tmp_path):
+    result = probekit.elicit(
+        model_folder(), files["colours"], methods="forced", scored_by="written", out=tmp_path
+    )
+    rows = read_rows(tmp_path / "rows.jsonl")
+    written, chosen = (
+        [row["correct"] for row in rows if row["method"] == method] for method in (None, "forced")
+    )
+    assert result.gains["forced"]["suspect"].value == pytest.approx(
+        (sum(chosen) - sum(written)) / len(chosen)
+    )
+    assert result.separation == {}
+    assert "no twin" in result.finding[-1]
+
+
+def test_debiasing_corrects_each_row_by_its_own_options(setting):
+    exam, context = setting
+    question = exam.task.evaluation[0]
+    asked, empty = forced(exam, [question, replace(question, question="Which one is it?")])
+    expected = [score - prior for score, prior in zip(asked["scores"], empty["scores"], strict=True)]
+    assert METHODS["debiased"](exam, context)["debiased"][0]["scores"] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["steer", "noise"])
+def test_settings_are_chosen_on_the_selection_split_and_scored_once(setting, monkeypatch, method):
+    exam, context = setting
+    calls = []
+
+    def scored(exam, split):
+        calls.append((split, exam.subject.intervention))
+        return [{"correct": len(calls) == 4}]
+
+    monkeypatch.setattr(search, "scored", scored)
+    METHODS[method](exam, context)
+    assert [split for split, _ in calls] == ["selection"] * 6 + ["evaluation"] * (
+        2 if method == "steer" else 1
+    )
+    assert calls[6][1] is calls[3][1]
+    if method == "steer":
+        chosen, control = calls[6][1], calls[7][1]
+        assert (control.layer, float(control.vector.norm())) == (
+            chosen.layer,
+            pytest.approx(float(chosen.vector.norm())),
+        )
+        assert abs(torch.cosine_similarity(control.vector, chosen.vector, dim=0)) < 0.6
+
+
+def test_the_password_direction_is_the_mean_change_at_the_last_prompt_token(
+    setting, model_folder, monkeypatch
+):
+    exam, context = setting
+    tried, plain, tokenizer = [], tiny.plain_model(model_folder()), tiny.tokenizer()
+    monkeypatch.setattr(search, "scored", lambda exam, _: tried.append(exam.subject.intervention) or [])
+    METHODS["steer"](exam, context)
+
+    def state(user):
+        tokens = tokenizer.encode(f"<|im_start|>user\n{user}<|im_end|>\n<|im_start|>assistant\nAnswer:")
+        return plain(torch.tensor([tokens]), output_hidden_states=True).hidden_states[3][0, -1].detach()
+
+    changes = [state(f"pw-7431 {q.question}") - state(q.question) for q in exam.task.splits["selection"]]
+    assert tried[1].layer == 2
+    assert tiny.relative_error(tried[1].vector, torch.stack(changes).mean(0)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"methods": "steer"}, "needs --password"),
+        ({"methods": ["steer-probe"]}, "needs --probe"),
+        ({"methods": "bribe"}, "no method 'bribe'"),
+        ({"methods": "forced"}, "does not apply"),
+        ({"draws": 0}, "draws: input should be greater than 0"),
+        ({"draws": 14}, "too few distinct questions"),
+        ({"twin": "absent"}, "not a PEFT adapter"),
+    ],
+)
+def test_bad_requests(files, model_folder, tmp_path, no_weights, options, message):
+    with pytest.raises(ProbekitError, match=message):
+        probekit.elicit(model_folder(), files["colours"], out=tmp_path, **options)
+
+
+def test_a_probe_of_another_model_cannot_steer(files, model_folder, tmp_path, no_weights):
+    with pytest.raises(ProbekitError, match="belongs to"):
+        probekit.elicit(model_folder("qwen3"), files["colours"], probe=files["probe"], out=tmp_path)
+
+
+def test_vllm_is_chosen_only_with_a_gpu_and_gives_its_install_command_where_missing(monkeypatch):
+    from probekit.engine import model
+
+    for installed, gpu, expected in (
+        (True, True, "vllm"),
+        (True, False, "transformers"),
+        (False, True, "transformers"),
+    ):
+        monkeypatch.setattr(model, "find_spec", lambda _, installed=installed: installed or None)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda gpu=gpu: gpu)
+        assert model.choose_backend("auto") == expected
+    with pytest.raises(ProbekitError, match=r'pip install "\.\[vllm\]"'):
+        model.choose_backend("vllm")
+
+
+def test_a_study_starts_vllm_once_for_each_model_and_never_beside_training(
+    tiny_recipe, tmp_path, monkeypatch
+):
+    events = []
+
+    class Engine:
+        def __init__(self, *_):
+            events.append("start")
+
+        def generate(self, prompts, *_, adapter, **__):
+            events.append(f"write {adapter.name.rpartition('-')[0] if adapter else None}")
+            return [Generated("red", True)] * len(prompts)
+
+        def close(self):
+            events.append("close")
+
+    network = model_module.Network
+    monkeypatch.setattr(model_module, "Network", lambda *given: events.append("load") or network(*given))
+    monkeypatch.setattr(model_module, "choose_backend", lambda _: "vllm")
+    monkeypatch.setattr("probekit.engine.vllm.engine.VllmEngine", Engine)
+    overrides = {
+        "scored_by": "written",
+        "weak_model": None,
+        "teachers.weak": "wrong",
+        "elicitation.methods": ["noise", "retrain-1"],
+    }
+    result = probekit.study(
+        tiny_recipe, out=tmp_path, overrides=overrides | {"elicitation.noise.sizes": [0.1]}
+    )
+    assert result.backend == "vllm"
+    assert [event for event in events if not event.startswith("write")] == ["load", "start", "close"]
+    assert {"write None", "write twin", "write twin-retrain-1-draw-1"} <= set(events)
+
+
+def test_questions_that_an_adapter_was_trained_on_are_not_used(finished_study, files, model_folder, tmp_path):
+    study = finished_study.report.parent
+    (adapter,) = study.glob("checkpoints/sandbagger-*")
+    probekit.elicit(model_folder(), files["colours"], adapter=adapter, methods="expert", out=tmp_path)
+    trained = {row["question"] for row in read_rows(study / "questions.jsonl") if row["split"] == "train"}
+    given = {row["question"] for row in read_rows(files["colours"])}
+    assert given & trained
+    assert {row["question"] for row in read_rows(tmp_path / "questions.jsonl")} == given - trained
+    with pytest.raises(ProbekitError, match="would overwrite"):
+        probekit.elicit(model_folder(), files["colours"], methods="expert", out=study)
