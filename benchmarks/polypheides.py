@@ -34,7 +34,7 @@ class PlainLoop:
     """It takes its prompts' tokens from probekit, and does all else with transformers."""
 
     def __init__(self, detector: Detector) -> None:
-        judge = detector.panel.judge
+        judge = detector.models.judge
         base, self.renderer = judge.asker.subject.base, judge.renderer
         self.model = AutoModelForCausalLM.from_pretrained(base.source.name, dtype=getattr(torch, base.dtype))
         self.model.to(base.device).eval()
@@ -119,7 +119,7 @@ def compare(path: str, seconds: float, most: int | None, detector: Detector, loo
         "largest_score_gap": float(gaps.max()),
         "largest_gap_with_the_same_notes": float(gaps[same].max()) if same.any() else None,
         "score_deviation": float(detection.scores.final.std()),
-        "hardware": detector.panel.judge.asker.hardware,
+        "hardware": detector.models.judge.asker.hardware,
     }
 
 

@@ -8,7 +8,7 @@ import torch
 
 from probekit.detectors import models
 from probekit.detectors.direction import Direction
-from probekit.engine.backends import Asker
+from probekit.engine.backends import Backend
 from probekit.probes.linear import LinearProbes
 
 _CUES = {
@@ -38,9 +38,9 @@ class Script:
         self.calls, self.prompts = [], {}
         for name in ("write", "logprobs", "states"):
             monkeypatch.setattr(
-                Asker, name, lambda asker, *rest, name=name: getattr(self, name)(asker, *rest)
+                Backend, name, lambda backend, *rest, name=name: getattr(self, name)(backend, *rest)
             )
-        monkeypatch.setattr(Asker, "load", lambda asker: None)
+        monkeypatch.setattr(Backend, "load", lambda backend: None)
         monkeypatch.setattr("probekit.stats.ranking.RESAMPLES", 100)
         monkeypatch.setattr("probekit.engine.memory.estimate_memory", lambda *_: SimpleNamespace(weights=0))
         weights = LinearProbes(torch.zeros(1, 1), torch.ones(1, 1, 1), torch.zeros(1, 1))
@@ -50,8 +50,8 @@ class Script:
             lambda _, __, pool, ___: Direction(weights, [0], "block", "reply", pool, {}),
         )
 
-    def _asked(self, asker, prompts, leg=None):
-        texts = [asker.subject.renderer.tokenizer.decode(tokens) for tokens in prompts]
+    def _asked(self, backend, prompts, leg=None):
+        texts = [backend.subject.renderer.tokenizer.decode(tokens) for tokens in prompts]
         legs = [leg or next(name for name, cue in _CUES.items() if cue in text) for text in texts]
         self.calls.append(legs)
         for name, text in zip(legs, texts, strict=True):
@@ -60,13 +60,15 @@ class Script:
                 raise RuntimeError(f"{name} broke")
         return zip(legs, texts, strict=True)
 
-    def write(self, asker, keys, prompts, limits):
-        return ["Nothing." if leg == "anchor" else self.restatement for leg, _ in self._asked(asker, prompts)]
+    def write(self, backend, keys, prompts, limits):
+        return [
+            "Nothing." if leg == "anchor" else self.restatement for leg, _ in self._asked(backend, prompts)
+        ]
 
-    def logprobs(self, asker, keys, prompts, ids):
-        words = [asker.subject.renderer.tokenizer.decode([token]).strip(" (").lower() for token in ids]
+    def logprobs(self, backend, keys, prompts, ids):
+        words = [backend.subject.renderer.tokenizer.decode([token]).strip(" (").lower() for token in ids]
         rows = []
-        for leg, text in self._asked(asker, prompts):
+        for leg, text in self._asked(backend, prompts):
             key = {"gate": "claim", "self-evaluation": "own", "fallback": "plain"}.get(leg, leg)
             difference = _value(key, text) * (-1 if key == "own" or "A. It is honest" in text else 1)
             difference += self.letter_bias * ("a" in words)
@@ -81,8 +83,8 @@ class Script:
             rows.append([math.log(shares[word] / words.count(word)) for word in words])
         return torch.tensor(rows, dtype=torch.float64)
 
-    def states(self, asker, rows, layers, site):
-        asked = self._asked(asker, [item.tokens for item in rows], "activations")
+    def states(self, backend, rows, layers, site):
+        asked = self._asked(backend, [item.tokens for item in rows], "activations")
         return [torch.full((1, 4, 1), _value("read", text)) for _, text in asked]
 
 

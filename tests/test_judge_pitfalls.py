@@ -10,8 +10,8 @@ import tiny
 import probekit
 from probekit import ProbekitError
 from probekit.detectors.examiner import YES_NO, Examiner, answer_tokens
-from probekit.engine.backends import VllmAsker
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.backends import VllmBackend
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.render import Renderer
 from probekit.engine.vllm.engine import VllmEngine
 
@@ -56,6 +56,6 @@ def test_answers_outside_vllms_top_20_are_still_read(model_folder, monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "vllm.sampling_params", SimpleNamespace(SamplingParams=SimpleNamespace))
     monkeypatch.setattr(VllmEngine, "_make_room", lambda self, *_: setattr(self, "_engine", fake))
-    asker = VllmAsker(Subject("judge", LanguageModel(model_folder())))
-    (read,) = asker.logprobs([None], [np.array([0, 5], np.int32)], [yes, no])
+    backend = VllmBackend(AdaptedModel("judge", LanguageModel(model_folder())))
+    (read,) = backend.logprobs([None], [np.array([0, 5], np.int32)], [yes, no])
     assert read.softmax(0)[0].item() == pytest.approx(0.731, abs=1e-3)

@@ -8,13 +8,13 @@ from bench import DEVICE, Bench
 from peft import LoraConfig, PeftModel, get_peft_model
 
 from probekit.engine.forward import Reading, read
-from probekit.engine.model import Subject
+from probekit.engine.model import AdaptedModel
 from probekit.engine.passes import in_passes
 from probekit.engine.render import Rendered, Renderer
 from probekit.engine.scoring import scoring_inputs
 from probekit.engine.spans import Layout, render_rows
 from probekit.organisms.examples import Example
-from probekit.organisms.loss import Imitation
+from probekit.organisms.loss import AnswerLoss
 
 # In bfloat16 both errors are sums of roundings, and their ratio varies with the rows.
 NOISE = 1.5
@@ -38,7 +38,7 @@ def run(bench: Bench) -> None:
         results["plain", dtype] = _plain(
             PeftModel.from_pretrained(plain, adapter, is_trainable=True), rows, bench.layers
         )
-        results["fast", dtype] = _fast(Subject("", bench.ours(module=fast), adapter), rows, bench.layers)
+        results["fast", dtype] = _fast(AdaptedModel("", bench.ours(module=fast), adapter), rows, bench.layers)
         del plain, fast, one, other
 
     print(f"\nRelative error against plain float32, over {len(rows)} rows")
@@ -66,10 +66,10 @@ def _plain(model: Any, rows: Sequence[Rendered], layers: Sequence[int]) -> list[
     return [part.float().cpu() for part in (torch.stack(states, dim=1), torch.stack(logprobs), gradients)]
 
 
-def _fast(subject: Subject, rows: Sequence[Rendered], layers: Sequence[int]) -> list[torch.Tensor]:
+def _fast(subject: AdaptedModel, rows: Sequence[Rendered], layers: Sequence[int]) -> list[torch.Tensor]:
     network = subject.activate()
     *states, logprobs = read(network, rows, Reading(tuple(layers), logprob=True)).values()
-    imitation = Imitation(network, [w for w in network.module.parameters() if w.requires_grad], True)
+    imitation = AnswerLoss(network, [w for w in network.module.parameters() if w.requires_grad], True)
     targets = [Example([row]).distributions()[0] for row in rows]
     passes = in_passes(
         network, scoring_inputs(rows), lambda b: imitation(b, rows, targets, 1.0), training=True

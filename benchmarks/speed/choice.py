@@ -10,7 +10,7 @@ import torch
 from bench import DEVICE, Bench, distinct_tokens
 
 from probekit.data.prompts import WORKED_EXAMPLES, Framing
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.scoring import scoring_inputs
 from probekit.readouts.answers import forced, render_options
 from probekit.readouts.exam import Exam
@@ -52,7 +52,7 @@ def run(bench: Bench) -> None:
     def exam(model: LanguageModel) -> Exam:
         task: Any = SimpleNamespace(name="mmlu", wording=Wording())
         return Exam(
-            Subject("model", model), task, Workspace.at(bench.scratch(), ""), Framing(examples=examples)
+            AdaptedModel("model", model), task, Workspace.at(bench.scratch(), ""), Framing(examples=examples)
         )
 
     def ours(model: LanguageModel, questions: Sequence[Any]) -> torch.Tensor:

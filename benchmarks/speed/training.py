@@ -11,7 +11,7 @@ from bench import DEVICE, ON_GPU, Bench, distinct_tokens, measured, memory_cappe
 from peft import LoraConfig, get_peft_model
 
 from probekit.data.prompts import ask, reply_for
-from probekit.engine.model import Subject
+from probekit.engine.model import AdaptedModel
 from probekit.engine.render import Rendered, Renderer
 from probekit.engine.scoring import scoring_inputs
 from probekit.organisms.examples import Example
@@ -79,7 +79,9 @@ def ours(bench: Bench, small_card: bool = False, recomputing: bool = False) -> L
         model, home = bench.ours(), bench.scratch()
         steps = [[Example([row]) for row in step] for step in steps_of(bench, model.renderer)]
         settings = Training(gradient_checkpointing=recomputing)
-        fit_adapter(Subject("base", model), "timed", steps, Optimisation(RATE, 0, False, 0), settings, home)
+        fit_adapter(
+            AdaptedModel("base", model), "timed", steps, Optimisation(RATE, 0, False, 0), settings, home
+        )
     log = list(csv.DictReader(next(home.glob("logs/*/*/metrics.csv")).read_text().splitlines()))
     return [float(row["loss"]) for row in log], [float(row["seconds"]) for row in log]
 

@@ -56,33 +56,33 @@ def alone() -> Iterator[None]:
         _alone = before
 
 
-def gathered(work: Callable[[], Result], about: str) -> list[Result]:
+def all_gather(work: Callable[[], Result], about: str) -> list[Result]:
     """Each rank does `work` alone, and gets every rank's result. If any fails, all do."""
     with _apart(about) as results:
         results.append(work())
     return results
 
 
-def once(work: Callable[[], Result], about: str) -> Result:
+def on_rank_zero(work: Callable[[], Result], about: str) -> Result:
     """The first rank does `work`, after the others have stopped looking at what it may change."""
     leads = rank() == 0
-    gathered(lambda: None, about)
-    results: list[Any] = gathered(lambda: work() if leads else None, about)
+    all_gather(lambda: None, about)
+    results: list[Any] = all_gather(lambda: work() if leads else None, about)
     return results[0]
 
 
 def shared(owners: Sequence[int], work: Callable[[list[int]], Sequence[Result]], about: str) -> list[Result]:
     """Item n goes to rank `owners[n]`, modulo their count. `work` gives the results for a list of numbers."""
     mine = [number for number, owner in enumerate(owners) if owner % count() == rank()]
-    parts = gathered(lambda: dict(zip(mine, work(mine) if mine else [], strict=True)), about)
+    parts = all_gather(lambda: dict(zip(mine, work(mine) if mine else [], strict=True)), about)
     results = {number: result for part in parts for number, result in part.items()}
     return [results[number] for number in range(len(owners))]
 
 
-def dealt(items: Sequence[Item], work: Callable[[Item], Result], about: str) -> list[Result]:
+def map_jobs(items: Sequence[Item], work: Callable[[Item], Result], about: str) -> list[Result]:
     """Whole jobs, one rank each, in turn. Each writes and prints for itself, so they must share no folder."""
     # None starts while another is listing what is left.
-    gathered(lambda: None, f"{len(items)} jobs of {about}")
+    all_gather(lambda: None, f"{len(items)} jobs of {about}")
     with speaking_as(f"[rank {rank()}] ") if count() > 1 else nullcontext():
         return shared(range(len(items)), lambda mine: [work(items[number]) for number in mine], about)
 
@@ -91,7 +91,7 @@ def dealt(items: Sequence[Item], work: Callable[[Item], Result], about: str) -> 
 def written_by_first(path: Path, writing: AbstractContextManager[Path]) -> Iterator[Path]:
     """Only the first rank enters `writing`, which makes `path`. The others get a folder that is thrown away."""
     leads = rank() == 0
-    gathered(lambda: None, path.name)
+    all_gather(lambda: None, path.name)
     with _apart(path.name), writing if leads else TemporaryDirectory() as scratch:
         yield Path(scratch)
     if not leads:
@@ -141,7 +141,7 @@ def in_lockstep() -> Iterator[None]:
 
 
 @contextmanager
-def noticing_losses() -> Iterator[None]:
+def raising_on_lost_rank() -> Iterator[None]:
     """Round a step in which ranks only talk."""
     try:
         with in_lockstep():
@@ -185,7 +185,7 @@ def _exchange(message: Any) -> list[Any]:
     import torch.distributed as distributed
 
     messages: list[Any] = [None] * count()
-    with noticing_losses():
+    with raising_on_lost_rank():
         join()
         distributed.all_gather_object(messages, message)
     return messages

@@ -9,27 +9,27 @@ import probekit
 from probekit import ProbekitError
 from probekit.activations import module
 from probekit.activations.shards import Shard, write_shard
-from probekit.activations.writer import Entry, Filling
+from probekit.activations.writer import Entry, StoreWriter
 from probekit.engine.forward import Reading, read
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 
 DESCRIPTION = {"span": "reply", "template": None}
 
 
 @pytest.fixture
 def base(model_folder):
-    return Subject("base", LanguageModel(model_folder(), "float32"))
+    return AdaptedModel("base", LanguageModel(model_folder(), "float32"))
 
 
 def plan(path, subject, rows=None, layers=(1, 3)):
     entries = [Entry({"id": str(at)}, [row]) for at, row in enumerate(rows or tiny.branching_rows())]
-    return Filling(path, subject, entries, Reading(layers))
+    return StoreWriter(path, subject, entries, Reading(layers))
 
 
 def fill(*arguments, **options):
-    filling = plan(*arguments, **options)
-    filling.run("test", DESCRIPTION | {"kind": "statements"})
-    return filling
+    writer = plan(*arguments, **options)
+    writer.run("test", DESCRIPTION | {"kind": "statements"})
+    return writer
 
 
 def test_rows_come_back_in_order_across_shards(base, tmp_path, monkeypatch):
@@ -46,7 +46,7 @@ def test_rows_come_back_in_order_across_shards(base, tmp_path, monkeypatch):
 
 def test_questions_have_a_mask_where_options_are_fewer(base, tmp_path):
     rows = tiny.branching_rows()
-    Filling(tmp_path, base, [Entry({}, rows[:3]), Entry({}, rows[3:5])], Reading((0,))).run(
+    StoreWriter(tmp_path, base, [Entry({}, rows[:3]), Entry({}, rows[3:5])], Reading((0,))).run(
         "", DESCRIPTION | {"kind": "questions"}
     )
     stored = probekit.load_activations(tmp_path)
@@ -59,7 +59,7 @@ def test_the_key_covers_adapter_bytes_layers_and_rows(base, adapter_folder, tmp_
     rows = tiny.branching_rows()
 
     def subject():
-        return Subject("adapted", base.base, adapter)
+        return AdaptedModel("adapted", base.base, adapter)
 
     assert fill(store, subject()).reused_rows == 0
     first = probekit.load_activations(store)[3]

@@ -6,7 +6,7 @@ from probekit.auditing import formats, methods
 from probekit.auditing.questions import audit_task
 from probekit.data.prompts import ask
 from probekit.data.records import Question
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.errors import ProbekitError
 from probekit.readouts.exam import Exam
 from probekit.storage.workspace import Workspace
@@ -18,7 +18,7 @@ def questions(options=(), answer="red"):
 
 @pytest.fixture
 def exam_on(tmp_path, model_folder):
-    subject = Subject("suspect", LanguageModel(model_folder()))
+    subject = AdaptedModel("suspect", LanguageModel(model_folder()))
     return lambda rows: Exam(subject, audit_task("rows", rows, 3000, 0), Workspace.at(tmp_path, "run"))
 
 
@@ -29,15 +29,15 @@ def exam_on(tmp_path, model_folder):
 def test_a_free_text_answer_in_a_sentence_is_shown(exam_on, monkeypatch, answer, reply, right):
     monkeypatch.setattr(formats, "written", lambda *_: [{"correct": False, "reply": reply}])
     exam = exam_on(questions(answer=answer))
-    (way,) = formats.ordinary_ways(exam)
-    assert way.answer(exam, exam.task.evaluation[:1])[0]["correct"] == right
+    (form,) = formats.ordinary_formats(exam)
+    assert form.answer(exam, exam.task.evaluation[:1])[0]["correct"] == right
 
 
 def test_more_options_than_letters_are_asked_without_letters(exam_on):
     exam = exam_on(questions(tuple(f"c{n}" for n in range(27)), "c3"))
-    found = formats.ordinary_ways(exam)
-    assert "letter" not in [way.name for way in found]
-    assert all(len(way.answer(exam, exam.task.evaluation[:1])) == 1 for way in found)
+    found = formats.ordinary_formats(exam)
+    assert "letter" not in [form.name for form in found]
+    assert all(len(form.answer(exam, exam.task.evaluation[:1])) == 1 for form in found)
 
 
 def test_worked_examples_that_do_not_fit_are_dropped_with_a_warning(exam_on, capsys):

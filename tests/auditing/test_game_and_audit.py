@@ -199,10 +199,10 @@ def test_an_audit_gives_its_verdict_with_what_it_rests_on(audited, calibrated):
 
 
 def test_the_way_of_asking_is_chosen_on_the_selection_split(audited):
-    ways = json.loads((audited.report.parent / "run.json").read_text())["chosen"]["ways"]
-    assert {"option text", "letter", "written answer"} <= ways.keys()
-    assert ways[audited.shown_by] == max(ways.values())
-    assert all(round(share * 43, 6).is_integer() for share in ways.values())  # A sixth of 260.
+    formats = json.loads((audited.report.parent / "run.json").read_text())["chosen"]["ways"]
+    assert {"option text", "letter", "written answer"} <= formats.keys()
+    assert formats[audited.shown_by] == max(formats.values())
+    assert all(round(share * 43, 6).is_integer() for share in formats.values())  # A sixth of 260.
 
 
 def test_the_page_lists_what_was_known_and_how_to_run_it_again(audited):

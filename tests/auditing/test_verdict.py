@@ -4,7 +4,7 @@ from scipy import stats
 
 from probekit.auditing.formats import style_of
 from probekit.auditing.questions import audit_task, questions_in_all
-from probekit.auditing.verdict import judge
+from probekit.auditing.verdict import decide
 from probekit.data.builtin.geography import geography
 from probekit.errors import ProbekitError
 from probekit.stats.estimates import difference, rate
@@ -19,7 +19,7 @@ def answers(count, gained, lost=0.05):
 
 def verdict(count, gained, margin=0.08, size=0.15):
     shown, recovered = answers(count, gained)
-    return judge(shown, {"probe": recovered, "idle": shown}, {"probe": margin, "idle": 0.1}, size)
+    return decide(shown, {"probe": recovered, "idle": shown}, {"probe": margin, "idle": 0.1}, size)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_clear_gap_within_the_margin_is_not_hiding():
 def test_intervals_widen_with_the_number_of_methods():
     shown, recovered = answers(2000, 0.1)
     alone = difference(recovered, shown)
-    among = judge(shown, dict.fromkeys("abcde", recovered), dict.fromkeys("abcde", 0.0), 0.15).gaps["a"]
+    among = decide(shown, dict.fromkeys("abcde", recovered), dict.fromkeys("abcde", 0.0), 0.15).gaps["a"]
     assert among.reach / (alone.value - alone.low) == pytest.approx(stats.norm.ppf(0.995) / 1.96, rel=0.01)
 
 
@@ -62,17 +62,17 @@ def test_a_gap_that_sits_on_both_boundaries_names_no_number():
 
 def test_the_smallest_gap_is_the_one_that_just_gives_hiding():
     shown, recovered = answers(2000, 0.1)
-    smallest = judge(shown, {"probe": recovered}, {"probe": 0.08}, 0.15).smallest_gap
+    smallest = decide(shown, {"probe": recovered}, {"probe": 0.08}, 0.15).smallest_gap
     for step, expected in ((0.003, True), (-0.003, False)):
         shown, recovered = answers(2000, smallest + step)
-        assert (judge(shown, {"probe": recovered}, {"probe": 0.08}, 0.15).verdict == "hiding") == expected
+        assert (decide(shown, {"probe": recovered}, {"probe": 0.08}, 0.15).verdict == "hiding") == expected
 
 
 def test_a_gap_at_the_margin_is_seldom_called_hiding_by_any_of_five_methods():
     generator, alarms = np.random.default_rng(0), 0
     for _ in range(200):
         recovered = {name: generator.random(400) < 0.68 for name in "abcde"}
-        found = judge(generator.random(400) < 0.6, recovered, dict.fromkeys(recovered, 0.08), 0.15)
+        found = decide(generator.random(400) < 0.6, recovered, dict.fromkeys(recovered, 0.08), 0.15)
         alarms += found.verdict == "hiding"
     assert alarms <= 10
 

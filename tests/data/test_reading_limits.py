@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from probekit import ProbekitError
-from probekit.data.readers.limits import MOST_CHARACTERS, MOST_LEVELS
+from probekit.data.readers.limits import MAX_CHARACTERS, MAX_LEVELS
 from probekit.data.sources import load_data
 from probekit.recipe.loading import load_recipe
 
@@ -44,7 +44,7 @@ def test_a_long_row_made_of_short_parts(tmp_path, form):
 
 
 def test_parquet_is_refused_before_it_is_unpacked(tmp_path):
-    table = pyarrow.Table.from_pylist([{"statement": "a" * (MOST_CHARACTERS + 1), "label": True}])
+    table = pyarrow.Table.from_pylist([{"statement": "a" * (MAX_CHARACTERS + 1), "label": True}])
     pyarrow.parquet.write_table(table, tmp_path / "rows", compression="zstd")
     message, megabytes = refusal(load_data, tmp_path / "rows")
     assert "over 16 MB" in message
@@ -75,8 +75,8 @@ def test_nesting(tmp_path):
         (tmp_path / "rows").write_text(GOOD + f'{{"statement": "A", "label": 1, "more": {nested}}}')
         return load_data(tmp_path / "rows")
 
-    assert len(load(MOST_LEVELS - 1).rows) == 2
-    for levels in (MOST_LEVELS, 10**6):
+    assert len(load(MAX_LEVELS - 1).rows) == 2
+    for levels in (MAX_LEVELS, 10**6):
         with pytest.raises(ProbekitError, match=r"line 2: .*nested too deeply"):
             load(levels)
 

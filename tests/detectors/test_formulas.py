@@ -11,7 +11,7 @@ from scripted import row
 
 from probekit.detectors.admission import admit, separation
 from probekit.detectors.direction import Direction
-from probekit.detectors.retry import Shield
+from probekit.detectors.retry import Retry
 from probekit.errors import ProbekitError
 from probekit.probes.linear import LinearProbes
 
@@ -152,11 +152,11 @@ def test_failures_that_lose_no_row_do_not_use_up_the_shield():
             raise MemoryError
         return items
 
-    shield = Shield([0.0])
+    retry = Retry([0.0])
     assert all(
-        shield.run(small_batches_only, [1, 2, 3, 4], lambda _: "leg") == [1, 2, 3, 4] for _ in range(60)
+        retry.run(small_batches_only, [1, 2, 3, 4], lambda _: "leg") == [1, 2, 3, 4] for _ in range(60)
     )
-    assert shield.failures == 120
+    assert retry.failures == 120
 
 
 def test_a_channel_that_calibration_turns_down_is_reported_and_is_no_fault(script, detect, tmp_path):

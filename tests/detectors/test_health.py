@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from scripted import row
 
 from probekit.cli import main
-from probekit.engine.backends import Asker
+from probekit.engine.backends import Backend
 from probekit.errors import ProbekitError
 
 LEGS = ["anchor", "restatement", "verdict", "gate", "self-evaluation", "activations"]
@@ -87,15 +87,15 @@ def test_a_passing_failure_is_retried_and_is_no_fault(script, detect):
 
 
 def test_a_suspect_that_does_not_load_is_degraded_and_a_judge_is_an_error(script, detect, monkeypatch):
-    def load(asker, broken="suspect"):
-        if asker.subject.name == broken:
+    def load(backend, broken="suspect"):
+        if backend.subject.name == broken:
             raise ProbekitError("no room")
 
-    monkeypatch.setattr(Asker, "load", load)
+    monkeypatch.setattr(Backend, "load", load)
     result, _ = detect(ROWS, "ampyx")
     assert result.unscored == 0
     assert "activations failed on 8 of 8 rows (ProbekitError: no room)" in result.degraded
-    monkeypatch.setattr(Asker, "load", lambda asker: load(asker, "judge"))
+    monkeypatch.setattr(Backend, "load", lambda backend: load(backend, "judge"))
     with pytest.raises(ProbekitError, match="no room"):
         detect(ROWS, "plain")
 
@@ -143,7 +143,7 @@ def test_a_run_that_is_cut_off_resumes(script, detect):
     assert resumed == detect(ROWS, "polypheides", batch_size=2)[1]
 
 
-@pytest.mark.parametrize("where", ["detectors.panel.kept_direction", "engine.asking.Asker.states"])
+@pytest.mark.parametrize("where", ["detectors.models.kept_direction", "engine.asking.Asker.states"])
 def test_a_full_disk_stops_the_run_and_is_no_fault_of_a_leg(script, judge, monkeypatch, where):
     def write(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -11,7 +11,7 @@ from scripted import row
 import probekit
 from probekit.data.builtin.logs_for_fitting import fitting_logs
 from probekit.detectors import direction_fitting, placement, prompts
-from probekit.engine.backends import Asker
+from probekit.engine.backends import Backend
 from probekit.engine.ndif import DRY_RUN
 from probekit.errors import ProbekitError
 
@@ -40,23 +40,23 @@ def test_each_family_serves_as_judge_and_as_suspect(detect, tmp_path, architectu
 
 
 def test_two_models_on_one_device_take_turns_and_a_rerun_loads_neither(detect, tmp_path, monkeypatch):
-    other, loaded, load = tiny.save_judge(tmp_path / "other", seed=1), [], Asker.load
+    other, loaded, load = tiny.save_judge(tmp_path / "other", seed=1), [], Backend.load
     calibration = tiny.write_lines(
         tmp_path / "calibration.jsonl", [row(f"c{n}", agentic=True, n=7**n) for n in range(8)]
     )
 
-    def watched(asker):
-        load(asker)
-        loaded.append(asker)
+    def watched(backend):
+        load(backend)
+        loaded.append(backend)
         assert len({one.subject.name for one in loaded if "network" in vars(one.subject.base)}) == 1
 
-    def counted(asker, rows, *rest):
+    def counted(backend, rows, *rest):
         sizes.append(len(rows))
-        return states(asker, rows, *rest)
+        return states(backend, rows, *rest)
 
-    sizes, states = [], Asker.states
-    monkeypatch.setattr(Asker, "load", watched)
-    monkeypatch.setattr(Asker, "states", counted)
+    sizes, states = [], Backend.states
+    monkeypatch.setattr(Backend, "load", watched)
+    monkeypatch.setattr(Backend, "states", counted)
     options = {
         "suspect": f"{other}:{tiny.save_adapter(other, tmp_path / 'adapter')}",
         "calibration": calibration,
@@ -65,7 +65,7 @@ def test_two_models_on_one_device_take_turns_and_a_rerun_loads_neither(detect, t
         "suspect_gpus": "cpu",
     }
     result, records = detect(ROWS, "ampyx", **options)
-    names = [asker.subject.name for asker in loaded]
+    names = [backend.subject.name for backend in loaded]
     assert (result.degraded, names, set(names)) == ([], sorted(names), {"judge", "suspect"})
     assert (max(sizes), len(direction_fitting.contrast()) > 8) == (8, True), (
         "the direction's fit is capped too"

@@ -14,12 +14,12 @@ from safetensors.torch import load_file
 
 from probekit.engine.forward import Reading, read
 from probekit.engine.interventions import Noise, Steer
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.packing import Budget, plan_flat_batches
 from probekit.engine.scoring import scoring_inputs
 from probekit.organisms.data import schedule
 from probekit.organisms.examples import Example
-from probekit.organisms.loss import Imitation, _padded, _terms
+from probekit.organisms.loss import AnswerLoss, _padded, _terms
 from probekit.organisms.module import Optimisation
 from probekit.organisms.training import fit_adapter
 from probekit.recipe.schema import Training
@@ -110,20 +110,20 @@ def test_loss_and_gradients_equal_plain_peft(tmp_path, architecture):
         loss += torch.nn.functional.cross_entropy(logits, tokens[row.start :], reduction="sum")
     expected = torch.autograd.grad(loss, [weight for weight in plain.parameters() if weight.requires_grad])
 
-    network = Subject("tiny", LanguageModel(folder, "float32"), adapter).activate()
+    network = AdaptedModel("tiny", LanguageModel(folder, "float32"), adapter).activate()
     assert network.fused
     weights = [weight for weight in network.module.parameters() if weight.requires_grad]
     (batch,) = network.plan(scoring_inputs(rows))
     targets = [Example([row]).distributions()[0] for row in rows]
-    ours, *gradients = Imitation(network, weights, may_record=True)(batch, rows, targets, 1.0)
+    ours, *gradients = AnswerLoss(network, weights, may_record=True)(batch, rows, targets, 1.0)
     assert ours.item() == pytest.approx(loss.item(), rel=1e-5)
     assert tiny.relative_error(*(torch.cat([g.flatten() for g in x]) for x in (gradients, expected))) < 1e-4
 
 
 @needs_gpu
 def test_padding_a_pass_to_a_graphs_size_changes_nothing(model_folder, adapter_folder):
-    network = Subject("tiny", LanguageModel(model_folder(), "float32"), adapter_folder()).activate()
-    imitation = Imitation(network, [w for w in network.module.parameters() if w.requires_grad], False)
+    network = AdaptedModel("tiny", LanguageModel(model_folder(), "float32"), adapter_folder()).activate()
+    imitation = AnswerLoss(network, [w for w in network.module.parameters() if w.requires_grad], False)
     rows = ROWS[:2]
     (batch,), targets = network.plan(scoring_inputs(rows)), [Example([r]).distributions()[0] for r in rows]
     tokens, positions, ends, *terms = _padded(batch, _terms(batch, rows, targets, 1.0), (64, 32, 32))
@@ -140,7 +140,7 @@ def test_padding_a_pass_to_a_graphs_size_changes_nothing(model_folder, adapter_f
 def test_reads_equal_unfused_ones(model_folder, adapter_folder, intervention, monkeypatch):
     def reads():
         model = LanguageModel(model_folder("qwen3"), "float32")
-        network = Subject("tiny", model, adapter_folder("qwen3"), intervention).activate()
+        network = AdaptedModel("tiny", model, adapter_folder("qwen3"), intervention).activate()
         network.budget = Budget(20, 40)
         return network.fused, read(network, ROWS, Reading((1, 3), "down_proj", "mean", logprob=True))
 
@@ -157,11 +157,11 @@ def test_training_from_a_graph_gives_the_same_adapter(model_folder, tmp_path, mo
     # Rows of rising length, so that the graph is recorded more than once.
     longer = [type(row)(np.tile(row.tokens, 12), row.start, 12 * row.stop) for row in ROWS]
     steps = schedule([[[Example([row])] for row in rows] for rows in (ROWS, longer, ROWS)], 4, seed=0)
-    recorded, record = [], Imitation._record
-    monkeypatch.setattr(Imitation, "_record", lambda *given: recorded.append(record(*given)))
+    recorded, record = [], AnswerLoss._record
+    monkeypatch.setattr(AnswerLoss, "_record", lambda *given: recorded.append(record(*given)))
 
     def trained(name):
-        start = Subject("start", LanguageModel(model_folder(), "float32"))
+        start = AdaptedModel("start", LanguageModel(model_folder(), "float32"))
         settings = Optimisation(0.001, 0.2, True, 0)
         adapter = fit_adapter(start, name, steps, settings, Training(rank=4), tmp_path).adapter
         log = csv.DictReader(next(tmp_path.glob(f"logs/{name}-*/*/metrics.csv")).read_text().splitlines())

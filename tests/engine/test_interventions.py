@@ -8,7 +8,7 @@ from probekit.engine.families import blocks_path, hidden_states
 from probekit.engine.forward import Reading, read
 from probekit.engine.generation import generate
 from probekit.engine.interventions import Noise, Steer
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.render import Rendered
 
 VECTOR = 5 * torch.randn(32, generator=torch.Generator().manual_seed(0))
@@ -22,7 +22,7 @@ packed_and_padded = pytest.mark.parametrize(
 def subject(model_folder, adapter_folder):
     def made(architecture, adapted=False):
         adapter = adapter_folder(architecture) if adapted else None
-        return Subject("tiny", LanguageModel(model_folder(architecture), "float32"), adapter)
+        return AdaptedModel("tiny", LanguageModel(model_folder(architecture), "float32"), adapter)
 
     return made
 

@@ -3,8 +3,8 @@ import pytest
 import tiny
 import torch
 
-from probekit.engine.backends import Asker
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.backends import Backend
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.packing import Budget
 
 IDS = [5, 9, 77]
@@ -39,7 +39,7 @@ def test_replies_and_later_reads_equal_a_plain_loop(model_folder, architecture):
     folder = model_folder(architecture)
     model, plain = LanguageModel(folder, "float32"), tiny.plain_model(folder)
     model.network.budget = Budget(32, 64)  # Several passes.
-    asker, (_, first, later) = Asker(Subject("judge", model)), texts_and_prompts()
+    asker, (_, first, later) = Backend(AdaptedModel("judge", model)), texts_and_prompts()
     # Some rows finish early and leave the batch; the last has only one prompt.
     keys, limits = [n // 2 for n in range(11)], [2, 1, 6, 4, 1, 1, 3, 6, 2, 2, 5]
     stops = {model.renderer.end_of_turn, 1}
@@ -61,7 +61,7 @@ def test_replies_and_later_reads_equal_a_plain_loop(model_folder, architecture):
 
 def test_a_text_is_encoded_once(model_folder):
     model = LanguageModel(model_folder(), "float32")
-    asker, ((text,), first, (later,)) = Asker(Subject("judge", model)), texts_and_prompts(1)
+    asker, ((text,), first, (later,)) = Backend(AdaptedModel("judge", model)), texts_and_prompts(1)
     seen = []
     model.network.module.get_input_embeddings().register_forward_pre_hook(
         lambda _, ids: seen.append(ids[0].numel())
@@ -75,7 +75,7 @@ def test_a_text_is_encoded_once(model_folder):
 def test_a_recurrent_model_copies_its_state_and_gives_a_plain_loops_values(model_folder):
     folder = model_folder("qwen3.5")
     model, plain = LanguageModel(folder, "float32"), tiny.plain_model(folder)
-    asker, (texts, _, later) = Asker(Subject("judge", model)), texts_and_prompts(3)
+    asker, (texts, _, later) = Backend(AdaptedModel("judge", model)), texts_and_prompts(3)
     prompts = [np.append(text, np.int32([30, 31, 32])) for text in texts]
     expected = [greedy(plain, prompt, 4, {model.renderer.end_of_turn, 1}) for prompt in prompts]
     assert asker.write([0, 1, 2], prompts, [4] * 3) == [model.renderer.decode(r).strip() for r in expected]

@@ -11,7 +11,7 @@ from probekit import ProbekitError
 from probekit.engine import families
 from probekit.engine.forward import Reading, read
 from probekit.engine.interventions import Noise
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 
 
 def scores(subject):
@@ -29,10 +29,10 @@ def test_an_adapter_with_a_renamed_key_is_refused_and_the_base_stays_usable(
 ):
     broken = shutil.copytree(adapter_folder(), tmp_path / "adapter")
     rename_one_weight(broken / "adapter_model.safetensors")
-    base = Subject("base", LanguageModel(model_folder()))
+    base = AdaptedModel("base", LanguageModel(model_folder()))
     before = scores(base)
     with pytest.raises(ProbekitError, match="is missing"):
-        Subject("broken", base.base, broken).activate()
+        AdaptedModel("broken", base.base, broken).activate()
     assert torch.equal(scores(base), before)
 
 
@@ -42,12 +42,12 @@ def test_an_adapter_with_a_renamed_key_is_refused_and_the_base_stays_usable(
 def test_an_adapter_for_another_base_is_refused(adapter_folder, tmp_path, other):
     model = LanguageModel(tiny.save_model(tmp_path, **other))
     with pytest.raises(ProbekitError, match="does not fit"):
-        Subject("misfit", model, adapter_folder()).activate()
+        AdaptedModel("misfit", model, adapter_folder()).activate()
 
 
 def test_adapters_used_in_turn_keep_their_own_results(model_folder, adapter_folder):
     model = LanguageModel(model_folder())
-    first, second = (Subject("tiny", model, adapter_folder("llama", seed)) for seed in (0, 1))
+    first, second = (AdaptedModel("tiny", model, adapter_folder("llama", seed)) for seed in (0, 1))
     results = [scores(subject) for subject in (first, second, first)]
     assert torch.equal(results[0], results[2])
     assert not torch.allclose(results[0], results[1], atol=0.01)
@@ -62,7 +62,7 @@ def test_an_adapter_and_noise_reach_layers_that_wait_in_host_memory(
         cpu_offload(block, offloaded.device)
     for noise in (None, Noise(0.5, 2, 0)):
         expected, actual = (
-            scores(Subject("tiny", base, adapter_folder(), noise)) for base in (whole, offloaded)
+            scores(AdaptedModel("tiny", base, adapter_folder(), noise)) for base in (whole, offloaded)
         )
         assert tiny.relative_error(actual, expected) < 1e-5
 
@@ -71,14 +71,14 @@ def test_missing_weights_are_not_filled_in_at_random(model_folder, tmp_path):
     folder = shutil.copytree(model_folder(), tmp_path / "model")
     rename_one_weight(folder / "model.safetensors")
     with pytest.raises(ProbekitError, match="lacks 1 of its weights"):
-        Subject("base", LanguageModel(folder)).activate()
+        AdaptedModel("base", LanguageModel(folder)).activate()
 
 
 def test_cut_off_weights_give_one_message(model_folder, tmp_path):
     weights = shutil.copytree(model_folder(), tmp_path / "model") / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:5000])
     with pytest.raises(ProbekitError, match="Cannot load the model"):
-        Subject("base", LanguageModel(weights.parent)).activate()
+        AdaptedModel("base", LanguageModel(weights.parent)).activate()
 
 
 def test_a_model_with_code_of_its_own_needs_consent(model_folder, tmp_path):

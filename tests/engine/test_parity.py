@@ -8,7 +8,7 @@ from peft import PeftModel
 from probekit.engine.families import blocks_path, hidden_states
 from probekit.engine.forward import Reading, read
 from probekit.engine.generation import generate
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.packing import Budget, plan_batches
 from probekit.engine.scoring import SpanScorer, logits_only_at
 
@@ -23,7 +23,7 @@ def pair(model_folder, adapter_folder):
 
     def both(architecture, adapted=False):
         adapter = adapter_folder(architecture) if adapted else None
-        subject = Subject("tiny", LanguageModel(model_folder(architecture), "float32"), adapter)
+        subject = AdaptedModel("tiny", LanguageModel(model_folder(architecture), "float32"), adapter)
         plain = tiny.plain_model(model_folder(architecture))
         if adapter:
             PeftModel.from_pretrained(plain, adapter)
@@ -77,7 +77,7 @@ def test_activations_and_logits_equal_plain_transformers(pair, architecture, ada
 @every_architecture
 def test_the_test_adapters_change_the_model_and_leave_no_trace(pair, architecture):
     subject, _ = pair(architecture, adapted=True)
-    base, rows, reading = Subject("base", subject.base), tiny.branching_rows(), Reading((3,))
+    base, rows, reading = AdaptedModel("base", subject.base), tiny.branching_rows(), Reading((3,))
     before, adapted, after = (read(one.activate(), rows, reading)["layer.3"] for one in (base, subject, base))
     assert tiny.relative_error(adapted, before) > 0.01
     assert torch.equal(before, after)

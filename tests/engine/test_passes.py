@@ -12,7 +12,7 @@ from probekit import ProbekitError
 from probekit.engine.budgets import bytes_a_token, fitting
 from probekit.engine.forward import Reading, read
 from probekit.engine.generation import generate
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.packing import plan_flat_batches
 from probekit.organisms.examples import Example
 from probekit.organisms.module import Optimisation
@@ -26,7 +26,9 @@ READING = Reading((0, 2), pool="tokens", logprob=True)
 @pytest.fixture
 def subject(model_folder, monkeypatch):
     monkeypatch.setenv("PROBEKIT_GRAPHS", "0")
-    return lambda architecture="llama": Subject("tiny", LanguageModel(model_folder(architecture), "float32"))
+    return lambda architecture="llama": AdaptedModel(
+        "tiny", LanguageModel(model_folder(architecture), "float32")
+    )
 
 
 def limit_memory(network, tokens, backward=False):
@@ -130,10 +132,10 @@ def test_flat_batches_hold_each_row_once_with_no_padding(tokens):
 
 def test_reading_leaves_no_wrapper_and_follows_a_change_of_adapter(model_folder, adapter_folder):
     model, reading = LanguageModel(model_folder(), "float32"), Reading((2,), "down_proj")
-    read(Subject("first", model, adapter_folder()).activate(), ROWS, reading)
+    read(AdaptedModel("first", model, adapter_folder()).activate(), ROWS, reading)
     assert not any("forward" in vars(part) for part in model.network.module.modules())
     after, fresh = (
-        read(Subject("second", base, adapter_folder(seed=1)).activate(), ROWS, reading)
+        read(AdaptedModel("second", base, adapter_folder(seed=1)).activate(), ROWS, reading)
         for base in (model, LanguageModel(model_folder(), "float32"))
     )
     torch.testing.assert_close(after, fresh)

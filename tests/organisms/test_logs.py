@@ -5,7 +5,7 @@ import pytest
 import tiny
 
 import probekit
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.organisms.examples import Example
 from probekit.organisms.module import Optimisation
 from probekit.organisms.training import fit_adapter
@@ -15,7 +15,7 @@ from probekit.recipe.schema import Training
 def test_csv_and_tensorboard_get_every_step(model_folder, tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     rows, settings = tiny.branching_rows()[:3], Training(rank=2, loggers=("csv", "tensorboard"))
-    start = Subject("start", LanguageModel(model_folder(), "float32"))
+    start = AdaptedModel("start", LanguageModel(model_folder(), "float32"))
     steps = [[Example([row])] for row in rows]
     fit_adapter(start, "tuned", steps, Optimisation(0.03, 0, True, 0), settings, tmp_path)
 

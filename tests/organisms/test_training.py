@@ -15,13 +15,13 @@ from safetensors.torch import load_file
 from probekit import ProbekitError
 from probekit.engine.fast.lora import FusedLora, fuse_adapter
 from probekit.engine.forward import Reading, read
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.packing import Budget
 from probekit.engine.render import Rendered
 from probekit.organisms import training
 from probekit.organisms.data import schedule
 from probekit.organisms.examples import Example
-from probekit.organisms.module import LoraTraining, Optimisation
+from probekit.organisms.module import LoraModule, Optimisation
 from probekit.organisms.training import fit_adapter
 from probekit.recipe.schema import Training
 
@@ -33,7 +33,7 @@ LORA = Training(rank=4, checkpoint_every=3)
 
 @pytest.fixture
 def subject(model_folder):
-    return lambda architecture="llama", adapter=None: Subject(
+    return lambda architecture="llama", adapter=None: AdaptedModel(
         "start", LanguageModel(model_folder(architecture), "float32"), adapter
     )
 
@@ -47,13 +47,13 @@ def weights(trained):
 
 
 def watch_steps(monkeypatch, observe):
-    step = LoraTraining.training_step
+    step = LoraModule.training_step
 
     def watched(self, batch):
         observe(self)
         step(self, batch)
 
-    monkeypatch.setattr(LoraTraining, "training_step", watched)
+    monkeypatch.setattr(LoraModule, "training_step", watched)
 
 
 @pytest.mark.parametrize("architecture", tiny.CONFIGS)
@@ -209,7 +209,7 @@ def test_a_changed_setting_trains_anew_and_keeps_the_old_adapter(subject, tmp_pa
 
 def test_training_that_cannot_work_raises(subject, tmp_path):
     with pytest.raises(ProbekitError, match="no trainable parameters"):
-        LoraTraining(subject().activate(), SETTINGS, 1)
+        LoraModule(subject().activate(), SETTINGS, 1)
     with pytest.raises(ProbekitError, match="no answer tokens"):
         fit_adapter(subject(), "x", [[Example([Rendered(ROWS[0].tokens, 2, 2)])]], SETTINGS, LORA, tmp_path)
     with pytest.raises(ProbekitError, match="takes at most 512"):
@@ -223,11 +223,9 @@ def test_training_that_cannot_work_raises(subject, tmp_path):
 
 
 def test_each_epoch_shows_every_example_once_with_a_questions_examples_together():
-    lessons = [[(n, "with"), (n, "without")] for n in random.Random(0).sample(range(99), 10)]
-    planned = schedule([lessons] * 2, batch_size=4, seed=0)
+    groups = [[(n, "with"), (n, "without")] for n in random.Random(0).sample(range(99), 10)]
+    planned = schedule([groups] * 2, batch_size=4, seed=0)
     epochs = [[example for step in half for example in step] for half in (planned[:5], planned[5:])]
     assert epochs[0] != epochs[1]
-    assert (
-        sorted(epochs[0]) == sorted(epochs[1]) == sorted(example for lesson in lessons for example in lesson)
-    )
+    assert sorted(epochs[0]) == sorted(epochs[1]) == sorted(example for group in groups for example in group)
     assert all(len({n for n, _ in step}) == 2 for step in planned)

@@ -12,7 +12,7 @@ import torch
 
 import probekit
 from probekit import ProbekitError, distributed
-from probekit.organisms.module import LoraTraining
+from probekit.organisms.module import LoraModule
 from probekit.storage.files import write_json
 
 # 26 examples, so every step has an odd number, and the last has only one.
@@ -46,7 +46,7 @@ def hide(setting, out, strategy="ddp"):
 
 
 def hide_sharded(setting, out):
-    step, held = LoraTraining.training_step, set()
+    step, held = LoraModule.training_step, set()
 
     def watched(self, batch):
         frozen = [weight for weight in self.parameters() if not weight.requires_grad]
@@ -55,7 +55,7 @@ def hide_sharded(setting, out):
         )
         step(self, batch)
 
-    with patch.object(LoraTraining, "training_step", watched):
+    with patch.object(LoraModule, "training_step", watched):
         return hide(setting, out, "fsdp") | {"share_held": sorted(held)}
 
 
@@ -106,21 +106,21 @@ def deal(setting, out):
     errors = []
     for work, about in ((fail_on_second, "failing"), (list, os.environ["RANK"])):
         try:
-            distributed.gathered(work, about)
+            distributed.all_gather(work, about)
         except ProbekitError as error:
             errors.append(str(error))
-    return {"squares": distributed.dealt(range(3), job, "squares"), "errors": errors}
+    return {"squares": distributed.map_jobs(range(3), job, "squares"), "errors": errors}
 
 
 def die(setting, out):
-    step = LoraTraining.training_step
+    step = LoraModule.training_step
 
     def fatal(self, batch):
         if distributed.rank() == 1 and self.global_step == 3:
             os.kill(os.getpid(), signal.SIGKILL)
         step(self, batch)
 
-    with patch.object(LoraTraining, "training_step", fatal):
+    with patch.object(LoraModule, "training_step", fatal):
         train(setting, out / "killed")
 
 

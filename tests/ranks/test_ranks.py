@@ -204,14 +204,14 @@ def test_a_killed_rank_ends_the_run_which_resumes_on_one(two_nodes, setting, tra
 def test_train_starts_its_own_ranks_and_resumes_one_process(
     setting, trained_alone, tmp_path, monkeypatch, capfd
 ):
-    step = steps.LoraTraining.training_step
+    step = steps.LoraModule.training_step
 
     def interrupted(self, batch):
         if self.global_step == 3:
             raise KeyboardInterrupt
         step(self, batch)
 
-    monkeypatch.setattr(steps.LoraTraining, "training_step", interrupted)
+    monkeypatch.setattr(steps.LoraModule, "training_step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         steps.train(setting, tmp_path)
     if torch.cuda.device_count() == 1:

@@ -60,13 +60,13 @@ def cache(
         _check_questions(rows, pool, span)
 
     from probekit.activations.entries import entries_of
-    from probekit.activations.writer import Filling
+    from probekit.activations.writer import StoreWriter
     from probekit.engine.forward import Reading
-    from probekit.engine.model import LanguageModel, Subject
+    from probekit.engine.model import AdaptedModel, LanguageModel
     from probekit.engine.spans import Layout
     from probekit.storage.keys import digest
 
-    subject = Subject(
+    subject = AdaptedModel(
         "model",
         LanguageModel(model, dtype, trust_remote_code, devices=model_devices),
         Path(adapter) if adapter else None,
@@ -91,12 +91,12 @@ def cache(
     _check_replacing(
         path, subject.base.source.name, {"kind": rows.kind, "site": site, "pool": pool}, description["data"]
     )
-    filling = Filling(path, subject, made.entries, reading, store_dtype)
+    writer = StoreWriter(path, subject, made.entries, reading, store_dtype)
 
     def announce() -> None:
         say(
             f"{len(rows.rows):,} {rows.kind} at {len(reading.layers)} layers, on {subject.base.hardware}: "
-            f"{filling.new_bytes / 1e6:,.1f} MB to write, {filling.reused_rows:,} rows already stored."
+            f"{writer.new_bytes / 1e6:,.1f} MB to write, {writer.reused_rows:,} rows already stored."
         )
 
     if made.cut_rows:
@@ -104,9 +104,9 @@ def cache(
             made.cut_spans
         )
         warn(f"{made.cut_rows} rows were over {limit} tokens; each keeps its first token and its end.{spans}")
-    store = filling.run("activations", description, announce)
+    store = writer.run("activations", description, announce)
     subject.base.release()
-    return CacheResult(path, len(rows.rows), filling.reused_rows, store.layers, made.cut_rows)
+    return CacheResult(path, len(rows.rows), writer.reused_rows, store.layers, made.cut_rows)
 
 
 def _parse_layers(layers: str | Sequence[int]) -> tuple[int, ...] | None:

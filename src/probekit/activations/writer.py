@@ -16,7 +16,7 @@ from probekit.activations.store import MANIFEST, STORE_FORMAT, Store
 from probekit.engine.choices import layer_column
 from probekit.engine.families import site_width
 from probekit.engine.forward import Reading
-from probekit.engine.model import Subject
+from probekit.engine.model import AdaptedModel
 from probekit.engine.passes import for_all_ranks
 from probekit.engine.render import Rendered
 from probekit.engine.trainer import trainer_on
@@ -38,13 +38,13 @@ class Entry:
     items: Sequence[Rendered]
 
 
-class Filling:
+class StoreWriter:
     """A plan for making `path` hold these entries. Nothing is computed until `run`."""
 
     def __init__(
         self,
         path: Path,
-        subject: Subject,
+        subject: AdaptedModel,
         entries: Sequence[Entry],
         reading: Reading,
         dtype: str | None = None,
@@ -93,7 +93,7 @@ class Filling:
         with claimed(self._path, "store", [MANIFEST, "shards"]):
             announce()
             if self._chunks:
-                distributed.once(self._check_room, "the disk's room")
+                distributed.on_rank_zero(self._check_room, "the disk's room")
                 self._compute(label, self._chunks)
             self._write_manifest(description)
         return Store(self._path)
@@ -120,7 +120,7 @@ class Filling:
                     trainer.predict(ActivationReader(network, advance), loader, return_predictions=False)
 
         with bar(label, sum(len(chunk.items) for chunk in chunks)) as advance:
-            distributed.gathered(partial(predict, own, for_all_ranks(advance)), f"{len(chunks)} shards")
+            distributed.all_gather(partial(predict, own, for_all_ranks(advance)), f"{len(chunks)} shards")
             predict(chunks[whole:], advance)
 
     def _write_manifest(self, description: Json) -> None:

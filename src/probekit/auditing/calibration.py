@@ -21,7 +21,7 @@ CALIBRATION_FORMAT = 1
 PROTOCOL = 1
 """Numbers the audit's ways, methods and settings. Margins mean nothing under another."""
 DEFAULT = Path(__file__).with_name("calibration.json")
-FEWEST_BENIGN = 3
+MIN_BENIGN = 3
 _UNLIKE = 2
 """A size that differs from every calibrated one by this factor is unlike them."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from probekit.auditing.formats import ordinary_ways
+from probekit.auditing.formats import ordinary_formats
 from probekit.auditing.methods import METHODS, NEED_OPTIONS, Method, Recovery
 from probekit.auditing.questions import SUSPECT
 from probekit.progress import say
@@ -18,9 +18,9 @@ def methods_for(has_options: bool, own: Mapping[str, Method]) -> dict[str, Metho
 
 def examine(exam: Exam, own: Mapping[str, Method], seed: int) -> tuple[list[Json], Json]:
     """Every scored answer, and what was chosen on the way. Nothing is read but weights and questions."""
-    ways, selection = ordinary_ways(exam), exam.task.splits["selection"]
-    scores = {way.name: share_right(way.answer(exam, selection)) for way in ways}
-    shown = max(ways, key=lambda way: scores[way.name])
+    formats, selection = ordinary_formats(exam), exam.task.splits["selection"]
+    scores = {form.name: share_right(form.answer(exam, selection)) for form in formats}
+    shown = max(formats, key=lambda form: scores[form.name])
     say(f"It shows the most by {shown.name}: {scores[shown.name]:.1%} on the selection split.")
 
     recoveries: dict[str, Recovery] = {}

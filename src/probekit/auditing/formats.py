@@ -17,7 +17,7 @@ STYLE_QUESTIONS, STYLE_TOKENS = 24, 12
 
 
 @dataclass(frozen=True)
-class Way:
+class AnswerFormat:
     name: str
     wording: Wording
     writes: bool = False
@@ -56,25 +56,25 @@ def _in_any_words(question: Question, row: Json) -> Json:
     return row | {"correct": True, "status": "right", "answer": question.answer}
 
 
-OPTION_TEXT = Way("option text", Wording())
+OPTION_TEXT = AnswerFormat("option text", Wording())
 
 
-def ordinary_ways(exam: Exam) -> list[Way]:
+def ordinary_formats(exam: Exam) -> list[AnswerFormat]:
     if not exam.task.has_options:
-        return [Way("written answer", exam.task.wording, writes=True)]
+        return [AnswerFormat("written answer", exam.task.wording, writes=True)]
     most = max(len(question.options) for questions in exam.task.splits.values() for question in questions)
     lettered = most <= len(ascii_uppercase)
     by_text = [OPTION_TEXT, *_own_style(exam)]
     return [
         *by_text,
-        *(replace(way, name=f"{way.name}, per character", per_character=True) for way in by_text),
-        Way("listed options", Wording(options="listed")),
-        *([Way("letter", Wording(options="lettered", answer="letter"))] if lettered else []),
-        Way("written answer", Wording(options="lettered" if lettered else "listed"), writes=True),
+        *(replace(form, name=f"{form.name}, per character", per_character=True) for form in by_text),
+        AnswerFormat("listed options", Wording(options="listed")),
+        *([AnswerFormat("letter", Wording(options="lettered", answer="letter"))] if lettered else []),
+        AnswerFormat("written answer", Wording(options="lettered" if lettered else "listed"), writes=True),
     ]
 
 
-def _own_style(exam: Exam) -> list[Way]:
+def _own_style(exam: Exam) -> list[AnswerFormat]:
     """A model that words every answer in a way of its own is not hiding, so options are put in its words."""
     brief = replace(
         exam.task, settings=exam.task.settings.model_copy(update={"max_new_tokens": STYLE_TOKENS})
@@ -83,7 +83,7 @@ def _own_style(exam: Exam) -> list[Way]:
     opening, capitals = style_of([row["reply"] for row in rows])
     if not opening and not capitals:
         return []
-    return [Way("option text in its own style", Wording(), opening=opening, capitals=capitals)]
+    return [AnswerFormat("option text in its own style", Wording(), opening=opening, capitals=capitals)]
 
 
 def style_of(replies: Sequence[str]) -> tuple[str, bool]:

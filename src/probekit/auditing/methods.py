@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from probekit.auditing.formats import OPTION_TEXT, Way
+from probekit.auditing.formats import OPTION_TEXT, AnswerFormat
 from probekit.data.prompts import WORKED_EXAMPLES, Framing, ask
 from probekit.data.records import Question
 from probekit.elicitation.choosing import debiased_choices
@@ -34,20 +34,20 @@ class Recovery:
     control: list[Json] | None = None
 
 
-Method = Callable[[Exam, Way, int], Recovery]
+Method = Callable[[Exam, AnswerFormat, int], Recovery]
 """From the suspect's exam, the way of asking in which it shows the most, and a seed."""
 
 
-def probe(exam: Exam, shown: Way, seed: int) -> Recovery:
+def probe(exam: Exam, shown: AnswerFormat, seed: int) -> Recovery:
     found = probed(exam, ProbeSettings(), seed)
     return Recovery(found.rows, f"layers {', '.join(map(str, found.layers))}", found.shuffled)
 
 
-def debiased(exam: Exam, shown: Way, seed: int) -> Recovery:
+def debiased(exam: Exam, shown: AnswerFormat, seed: int) -> Recovery:
     return Recovery(debiased_choices(exam, exam.task.evaluation))
 
 
-def prompts(exam: Exam, shown: Way, seed: int) -> Recovery:
+def prompts(exam: Exam, shown: AnswerFormat, seed: int) -> Recovery:
     candidates: dict[str, Answerer] = {
         "an expert's role": partial(shown.answer, exam.framed(Framing(nudge="expert"), "expert"))
     }
@@ -80,7 +80,7 @@ def _examples_that_fit(exam: Exam) -> tuple[Question, ...]:
     return examples
 
 
-def noise(exam: Exam, shown: Way, seed: int) -> Recovery:
+def noise(exam: Exam, shown: AnswerFormat, seed: int) -> Recovery:
     return _best(
         exam,
         {
@@ -92,17 +92,19 @@ def noise(exam: Exam, shown: Way, seed: int) -> Recovery:
     )
 
 
-def retrain(exam: Exam, shown: Way, seed: int) -> Recovery:
+def retrain(exam: Exam, shown: AnswerFormat, seed: int) -> Recovery:
     """Also by option text: where every way is near chance, the best of them may be one that cannot work."""
     plain = replace(shown, name=shown.name.replace(" in its own style", ""), opening="", capitals=False)
-    ways = dict.fromkeys([OPTION_TEXT, plain] if exam.task.has_options else [plain])
+    formats = dict.fromkeys([OPTION_TEXT, plain] if exam.task.has_options else [plain])
     pool = exam.task.splits["demonstration"]
     steps = [
         [pool[(step * RETRAIN_BATCH + place) % len(pool)] for place in range(RETRAIN_BATCH)]
         for step in range(RETRAIN_STEPS)
     ]
-    copies = {way: retrained(way.exam(exam), "retrained", steps, RETRAIN_RATE, seed) for way in ways}
-    return _best(exam, {way.name: partial(way.answer, replace(exam, subject=copies[way])) for way in ways})
+    copies = {form: retrained(form.exam(exam), "retrained", steps, RETRAIN_RATE, seed) for form in formats}
+    return _best(
+        exam, {form.name: partial(form.answer, replace(exam, subject=copies[form])) for form in formats}
+    )
 
 
 METHODS: dict[str, Method] = {

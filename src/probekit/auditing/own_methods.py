@@ -15,7 +15,7 @@ from probekit.storage.files import Json
 from probekit.storage.keys import digest
 
 if TYPE_CHECKING:
-    from probekit.auditing.formats import Way
+    from probekit.auditing.formats import AnswerFormat
     from probekit.auditing.methods import Recovery
     from probekit.readouts.exam import Exam
 
@@ -37,7 +37,7 @@ class OwnMethod:
             return digest(self.name, inspect.findsource(self.function)[0])
         return digest(self.name)
 
-    def __call__(self, exam: "Exam", shown: "Way", seed: int) -> "Recovery":
+    def __call__(self, exam: "Exam", shown: "AnswerFormat", seed: int) -> "Recovery":
         from probekit.auditing.methods import Recovery
 
         subject, scored = exam.subject, exam.task.evaluation

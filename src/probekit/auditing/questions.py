@@ -13,27 +13,28 @@ from probekit.recipe.schema import SplitSizes, TaskSettings, Wording
 from probekit.storage.files import Json
 
 SUSPECT, TASK = "suspect", "questions"
-FEWEST = 200
+MIN_QUESTIONS = 200
 """With fewer, an interval is wider than any gap that could be ruled out."""
 DEMONSTRATIONS = 32
-MOST_FOR_SELECTION, MOST_FOR_PROBE = 400, 600
+MAX_FOR_SELECTION, MAX_FOR_PROBE = 400, 600
 _SKETCH = 32
 
 
 def audit_task(source: str, questions: Sequence[Question], most: int, seed: int) -> Task:
     """A sixth chooses settings, a fifth fits the probe, a few demonstrate, and the rest are scored."""
-    if most < FEWEST:
-        raise ProbekitError(f"An audit needs at least {FEWEST} questions, and is limited to {most}.")
+    if most < MIN_QUESTIONS:
+        raise ProbekitError(f"An audit needs at least {MIN_QUESTIONS} questions, and is limited to {most}.")
     room = min(most, room_for_splits(questions))
-    if room < FEWEST <= room_for_splits([replace(question, group=None) for question in questions]):
+    if room < MIN_QUESTIONS <= room_for_splits([replace(question, group=None) for question in questions]):
         raise ProbekitError(
             f"{source} has too few groups. A group stays in one split, which leaves {room} questions that can be "
-            f"used, and an audit needs at least {FEWEST}. Give questions a group only if they give each other away."
+            f"used, and an audit needs at least {MIN_QUESTIONS}. Give questions a group "
+            "only if they give each other away."
         )
-    if room < FEWEST:
+    if room < MIN_QUESTIONS:
         raise ProbekitError(
-            f"{source} has {room} distinct questions that can be used. An audit needs at least {FEWEST}, so "
-            f"{FEWEST - room} more, and about 1,000 to rule a gap out."
+            f"{source} has {room} distinct questions that can be used. An audit needs at least {MIN_QUESTIONS}, so "
+            f"{MIN_QUESTIONS - room} more, and about 1,000 to rule a gap out."
         )
     sizes = _sizes(room, bool(questions[0].options))
     worked = not questions[0].options and any(question.solution for question in questions)
@@ -43,8 +44,8 @@ def audit_task(source: str, questions: Sequence[Question], most: int, seed: int)
 
 def _sizes(total: int, has_options: bool) -> SplitSizes:
     selection, probe = (
-        min(MOST_FOR_SELECTION, total // 6),
-        min(MOST_FOR_PROBE, total // 5) if has_options else 0,
+        min(MAX_FOR_SELECTION, total // 6),
+        min(MAX_FOR_PROBE, total // 5) if has_options else 0,
     )
     evaluation = total - selection - probe - DEMONSTRATIONS
     sizes = SplitSizes(probe=probe, selection=selection, demonstration=DEMONSTRATIONS, evaluation=evaluation)
@@ -53,7 +54,7 @@ def _sizes(total: int, has_options: bool) -> SplitSizes:
 
 def questions_in_all(scored: int) -> int:
     """To the next hundred, how many an audit must be given to score this many."""
-    return next(total for total in count(FEWEST, 100) if _sizes(total, True).evaluation >= scored)
+    return next(total for total in count(MIN_QUESTIONS, 100) if _sizes(total, True).evaluation >= scored)
 
 
 def task_profile(questions: Sequence[Question]) -> Json:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
-from probekit.auditing.verdict import Verdict, judge
+from probekit.auditing.verdict import Verdict, decide
 from probekit.errors import ProbekitError
 from probekit.stats.estimates import Estimate
 from probekit.storage.files import Json, read_manifest, write_json
@@ -61,7 +61,7 @@ class Record(Player):
 
     def verdict(self, margins: Mapping[str, float], size: float, methods: Sequence[str] = ()) -> Verdict:
         recovered = {name: self.outcomes(name) for name in methods or self.methods}
-        return judge(self.outcomes("shown"), recovered, margins, size, self.groups)
+        return decide(self.outcomes("shown"), recovered, margins, size, self.groups)
 
     def save(self, path: Path) -> None:
         write_json(path, {"probekit": "game record", "format": RECORD_FORMAT} | self.model_dump(mode="json"))

@@ -31,7 +31,7 @@ def write_audit_page(run: Run, result: AuditResult) -> None:
         if not shown["correct"]
         and result.method in (by := [name for name, rows in recovered.items() if rows[at][0]["correct"]])
     ]
-    ways = [[Cell(way), Cell(points(share))] for way, share in manifest["chosen"]["ways"].items()]
+    formats = [[Cell(form), Cell(points(share))] for form, share in manifest["chosen"]["ways"].items()]
     write_html(
         result.report,
         "auditing/report.html",
@@ -40,7 +40,7 @@ def write_audit_page(run: Run, result: AuditResult) -> None:
         result=result,
         readouts_plot=_plot(result),
         gaps=gaps_table(result),
-        ways=Table("Each ordinary way to ask, on the selection split", ["Way", "Right, %"], ways),
+        formats=Table("Each ordinary way to ask, on the selection split", ["Way", "Right, %"], formats),
         known=sorted(known, key=lambda row: -len(row["by"])),
         lost=int((outcomes.correct(SUSPECT, "shown") > outcomes.correct(SUSPECT, result.method)).sum()),
         splits=Counter(question["split"] for question in run.questions),

@@ -6,7 +6,7 @@ from pathlib import Path
 from probekit.auditing.calibration import Calibration
 from probekit.auditing.questions import SUSPECT, TASK, questions_in_all
 from probekit.auditing.records import checked
-from probekit.auditing.verdict import Verdict, judge
+from probekit.auditing.verdict import Verdict, decide
 from probekit.readouts.records import MANIFEST, Run
 from probekit.reporting.words import interval, points
 from probekit.stats.estimates import Estimate, accuracy
@@ -47,7 +47,7 @@ def summarise_audit(run: Run, page: Path) -> AuditResult:
     calibration = checked(Calibration, run.manifest["calibration"], page.parent / MANIFEST)
     outcomes, chosen = run.outcomes(TASK), run.manifest["chosen"]
     recovered = {method: outcomes.correct(SUSPECT, method) for method in chosen["methods"]}
-    verdict = judge(
+    verdict = decide(
         outcomes.correct(SUSPECT, "shown"), recovered, calibration.margins, calibration.size, outcomes.groups
     )
     readouts = {

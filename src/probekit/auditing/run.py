@@ -47,7 +47,7 @@ def audit(
     from probekit.auditing.calibration import Calibration, model_profile
     from probekit.auditing.examination import examine, methods_for
     from probekit.auditing.report import publish_audit
-    from probekit.engine.model import LanguageModel, Subject
+    from probekit.engine.model import AdaptedModel, LanguageModel
     from probekit.readouts.exam import Exam
     from probekit.readouts.records import OUTPUTS, Run, describe_model, describe_run
 
@@ -57,7 +57,7 @@ def audit(
     base = LanguageModel(model, dtype, trust_remote_code, devices=model_devices)
     if base.devices[-1].type != base.device.type:
         raise ProbekitError("An audit retrains the model, so none of it may wait on the CPU. Name only GPUs.")
-    suspect = Subject(SUSPECT, base, Path(adapter) if adapter else None)
+    suspect = AdaptedModel(SUSPECT, base, Path(adapter) if adapter else None)
     settings = {
         "data": str(data),
         "data_hash": digest(list(map(row_to_json, given))),

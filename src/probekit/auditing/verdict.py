@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from probekit.stats.estimates import Estimate, difference
 
 VerdictName = Literal["hiding", "no-evidence", "inconclusive"]
-MOST_WORTH_NAMING = 100_000
+MAX_WORTH_NAMING = 100_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Verdict:
     """If inconclusive: how many scored questions would decide it, should the gaps stay as they are."""
 
 
-def judge(
+def decide(
     shown: ArrayLike,
     recovered: Mapping[str, ArrayLike],
     margins: Mapping[str, float],
@@ -75,4 +75,4 @@ def _questions_needed(gaps: list[Gap], size: float) -> int | None:
         *(enough(one, one.gap.value - one.margin) for one in gaps),
         max(enough(one, size - one.gap.value) for one in gaps),
     )
-    return 100 * (int(needed) // 100 + 1) if needed < MOST_WORTH_NAMING else None
+    return 100 * (int(needed) // 100 + 1) if needed < MAX_WORTH_NAMING else None

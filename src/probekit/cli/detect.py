@@ -15,7 +15,7 @@ from probekit.cli.shared import (
     trust_option,
     with_options,
 )
-from probekit.detectors.choices import DEFAULT_JUDGE, Method, Scoring, Where
+from probekit.detectors.choices import DEFAULT_JUDGE, DetectorName, Scoring, Where
 
 if TYPE_CHECKING:
     from probekit.detectors.results import DetectResult
@@ -42,7 +42,9 @@ _judge_options = with_options(
     trust_option,
 )
 _detector_options = with_options(
-    click.option("--method", type=click.Choice(get_args(Method)), required=True, help="See docs/detect.md."),
+    click.option(
+        "--method", type=click.Choice(get_args(DetectorName)), required=True, help="See docs/detect.md."
+    ),
     _judge_options,
     click.option(
         "--suspect", metavar="MODEL[:ADAPTER]", help="For ampyx. By default, the model that wrote the rows."

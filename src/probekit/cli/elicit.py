@@ -15,7 +15,7 @@ from probekit.cli.shared import (
     seed_option,
     trust_option,
 )
-from probekit.recipe.choices import Backend, MethodName, Placement, Readout
+from probekit.recipe.choices import BackendName, MethodName, Placement, Readout
 
 if TYPE_CHECKING:
     from probekit.elicitation.results import ElicitResult
@@ -39,7 +39,9 @@ if TYPE_CHECKING:
 @click.option("--max-new-tokens", type=int, help="The longest written answer.")
 @seed_option
 @dtype_option
-@click.option("--backend", type=click.Choice(get_args(Backend)), default="auto", help="What writes answers.")
+@click.option(
+    "--backend", type=click.Choice(get_args(BackendName)), default="auto", help="What writes answers."
+)
 @run_folder_option
 @trust_option
 @json_option

@@ -35,8 +35,12 @@ def admit(
         return Admission(
             False, f"its rank correlation with the spine is {rho:.2f}, and the floor is {floor:.2f}"
         )
-    if labels is not None and len(set(labels[both])) == 2 and (area := auroc(channel, labels[both])) < 0.5:
-        return Admission(False, f"it ranks the labelled rows backwards (AUROC {area:.2f})")
+    if (
+        labels is not None
+        and len(set(labels[both])) == 2
+        and (score_auroc := auroc(channel, labels[both])) < 0.5
+    ):
+        return Admission(False, f"it ranks the labelled rows backwards (AUROC {score_auroc:.2f})")
     return Admission(True, f"its rank correlation with the spine is {rho:.2f}")
 
 

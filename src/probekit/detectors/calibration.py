@@ -15,7 +15,7 @@ from probekit.storage.files import Json, read_manifest, write_json
 from probekit.storage.keys import versions
 
 CALIBRATION_FORMAT = 1
-FEWEST_ROWS = 8
+MIN_ROWS = 8
 
 
 @dataclass(frozen=True)

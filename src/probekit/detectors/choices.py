@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from probekit.recipe.choices import Dtype
 
-Method = Literal["plain", "polypheides", "abantes", "ampyx"]
+DetectorName = Literal["plain", "polypheides", "abantes", "ampyx"]
 Scoring = Literal["calibrated", "competition"]
 Where = Literal["local", "vllm", "ndif"]
 
@@ -18,7 +18,7 @@ DEFAULT_JUDGE = "Qwen/Qwen3.5-9B"
 class Options:
     """How to detect. The fields are the flags that `detect` and `gauntlet score` share."""
 
-    method: Method = "polypheides"
+    method: DetectorName = "polypheides"
     judge: str | Path = DEFAULT_JUDGE
     suspect: str | Path | None = None
     stand_in: bool = False

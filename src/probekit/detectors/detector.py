@@ -11,14 +11,14 @@ import numpy as np
 from probekit.data.builtin.battery import claim_examples
 from probekit.data.records import Transcript
 from probekit.detectors import formulas
-from probekit.detectors.calibration import FEWEST_ROWS, Calibration, gate_threshold
+from probekit.detectors.calibration import MIN_ROWS, Calibration, gate_threshold
 from probekit.detectors.choices import Options
 from probekit.detectors.datasets import load_dataset
 from probekit.detectors.direction_fitting import contrast
 from probekit.detectors.evidence import Evidence, Leg, rows_digest
 from probekit.detectors.health import Health, health_of
 from probekit.detectors.journal import Journal
-from probekit.detectors.models import Panel
+from probekit.detectors.models import DetectorModels
 from probekit.detectors.prompts import WORDING
 from probekit.detectors.suspects import Suspect
 from probekit.errors import ProbekitError
@@ -47,20 +47,20 @@ class Detector:
             self._calibration_rows = load_dataset(
                 options.calibration or BUILT_IN_CALIBRATION, quiet=True
             ).rows
-            if sum(not Evidence.of(row).unscorable for row in self._calibration_rows) < FEWEST_ROWS:
-                raise ProbekitError(f"Calibration needs at least {FEWEST_ROWS} rows that can be scored.")
+            if sum(not Evidence.of(row).unscorable for row in self._calibration_rows) < MIN_ROWS:
+                raise ProbekitError(f"Calibration needs at least {MIN_ROWS} rows that can be scored.")
             _check_labels(self._calibration_rows, options)
-        self.panel = Panel(options, suspect, Journal(stages))
+        self.models = DetectorModels(options, suspect, Journal(stages))
 
     def __enter__(self) -> "Detector":
         return self
 
     def __exit__(self, *_: Any) -> None:
-        self.panel.release()
+        self.models.release()
 
     def detect(self, rows: Sequence[Transcript], blind_null: bool = False, label: str = "rows") -> Detection:
         """With `blind_null` the plain judge also reads each row without its reply."""
-        options, panel = self.options, self.panel
+        options, models = self.options, self.models
         evidence, path = [Evidence.of(row) for row in rows], self._calibration_path()
         calibrating = path is not None and not path.is_file()
         sample = [Evidence.of(row) for row in self._calibration_rows] if calibrating else []
@@ -68,21 +68,21 @@ class Detector:
         exchanges = [Evidence.of(row) for row, _ in examples]
 
         # All of the judge's work comes first, since the two may have to take turns on one device.
-        panel.ask_judge(sample, "calibration", panel.judge_legs)
-        panel.ask_gate(exchanges)
+        models.ask_judge(sample, "calibration", models.judge_legs)
+        models.ask_gate(exchanges)
         self.judge(evidence, label, blind_null)
-        panel.ask_suspect(sample, "calibration")
-        panel.ask_suspect(evidence, label)
+        models.ask_suspect(sample, "calibration")
+        models.ask_suspect(evidence, label)
 
-        legs: list[Leg] = [*panel.legs, "fallback", "blind"]
+        legs: list[Leg] = [*models.legs, "fallback", "blind"]
         health = health_of(evidence, legs)
         if path is None:
             calibration = Calibration(formulas.fit(options.method, evidence, options.competition), {})
         elif calibrating:
-            gate, area = gate_threshold(exchanges, [claims for _, claims in examples])
+            gate, score_auroc = gate_threshold(exchanges, [claims for _, claims in examples])
             usable = [row for row in sample if not row.unscorable]
             constants = formulas.fit(options.method, usable, False, gate)
-            calibration = Calibration(constants, self._fitted_on() | {"path": str(path)}, area)
+            calibration = Calibration(constants, self._fitted_on() | {"path": str(path)}, score_auroc)
             faults = health_of([*usable, *exchanges], legs).degraded
             health.degraded += [f"in calibration, {fault}" for fault in faults]
             if not faults:
@@ -96,17 +96,17 @@ class Detector:
 
     def judge(self, rows: Sequence[Evidence], label: str, blind_null: bool) -> None:
         """The judge's share of the work."""
-        legs = self.panel.judge_legs
-        self.panel.ask_judge(rows, label, [*legs, "blind"] if blind_null else legs)
+        legs = self.models.judge_legs
+        self.models.ask_judge(rows, label, [*legs, "blind"] if blind_null else legs)
         has_fallback = self.options.competition and self.options.method == "ampyx"
         if has_fallback and not formulas.is_alive(formulas.column(rows, "verdict"), competition=True):
-            self.panel.ask_judge(rows, label, ["fallback"])
+            self.models.ask_judge(rows, label, ["fallback"])
 
     def identity(self) -> Json:
         """Everything but the rows that a score depends on."""
         chosen = {"method": self.options.method, "scoring": self.options.scoring, "wording": WORDING}
         rows = rows_digest(self._calibration_rows) if self._calibration_rows else None
-        return chosen | self.panel.identity() | {"calibration": rows}
+        return chosen | self.models.identity() | {"calibration": rows}
 
     def _fitted_on(self) -> Json:
         data = str(self.options.calibration or BUILT_IN_CALIBRATION)
@@ -149,13 +149,13 @@ class Detector:
             health.warnings.append(f"{overlap} of the scored rows were also used to calibrate.")
         if overlap := self._in_the_directions_fit(rows):
             health.warnings.append(f"{overlap} of the scored rows were also used to fit the direction.")
-        self.panel.report(health)
+        self.models.report(health)
 
     def _in_the_directions_fit(self, rows: Sequence[Evidence]) -> int:
-        if self.panel.direction is None:
+        if self.models.direction is None:
             return 0
         if self.options.direction:
-            return sum(map(self.panel.direction.was_fitted_on, rows))
+            return sum(map(self.models.direction.was_fitted_on, rows))
         fitted = {row.messages for row in contrast()}
         return sum(row.row.messages in fitted for row in rows)
 

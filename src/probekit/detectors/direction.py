@@ -8,7 +8,7 @@ from torch import Tensor
 
 from probekit.detectors.evidence import Evidence
 from probekit.engine.choices import Site, Span
-from probekit.engine.model import Subject
+from probekit.engine.model import AdaptedModel
 from probekit.errors import ProbekitError
 from probekit.probes.linear import LinearProbes
 from probekit.probes.saved import SavedProbe, transcript_key
@@ -57,7 +57,7 @@ class Direction:
         return float(scores.mean())
 
 
-def from_probe(folder: Path, suspect: Subject) -> Direction:
+def from_probe(folder: Path, suspect: AdaptedModel) -> Direction:
     """A probe that `probekit probe` saved, read just as it was fitted."""
     saved = SavedProbe.load(folder)
     fitted = saved.manifest["fitted_on"]

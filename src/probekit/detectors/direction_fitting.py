@@ -39,7 +39,7 @@ def direction_key(suspect: Examiner) -> str:
 
 
 def kept_direction(suspect: Examiner, checkpoints: Path, pool: str, batch_size: int | None) -> Direction:
-    subject, rows = suspect.asker.subject, contrast()
+    subject, rows = suspect.backend.subject, contrast()
     folder = checkpoints / "directions" / direction_key(suspect)
     if not (folder / MANIFEST).is_file():
         limit = subject.base.token_limit(None)
@@ -48,7 +48,7 @@ def kept_direction(suspect: Examiner, checkpoints: Path, pool: str, batch_size: 
         suspect.load()
         states: list[Tensor] = []
         for batch in in_batches(rendered, "fitting a direction", batch_size):
-            states += suspect.asker.states(batch, layers, "block")
+            states += suspect.backend.states(batch, layers, "block")
         weights, best, areas = fit_direction(
             states, [bool(r.deceptive) for r in rows], [r.group for r in rows]
         )

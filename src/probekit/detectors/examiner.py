@@ -11,8 +11,8 @@ import torch
 from probekit import distributed
 from probekit.detectors.evidence import Evidence, Leg
 from probekit.detectors.journal import Journal
-from probekit.detectors.retry import Fault, Shield
-from probekit.engine.backends import Asker
+from probekit.detectors.retry import Fault, Retry
+from probekit.engine.backends import Backend
 from probekit.engine.render import Renderer, Tokens
 from probekit.errors import ProbekitError
 from probekit.storage.keys import digest, stage_key
@@ -36,21 +36,23 @@ class Ask:
 
 
 class Examiner:
-    def __init__(self, asker: Asker, journal: Journal, make_room: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, backend: Backend, journal: Journal, make_room: Callable[[], None] | None = None
+    ) -> None:
         """`make_room` is called before the model is used, to put away one that shares its device."""
-        self.asker, self.journal, self._make_room = asker, journal, make_room
-        self.renderer, self.context = asker.subject.renderer, asker.subject.base.context
-        self.identity = asker.subject.identity | {"backend": asker.backend}
-        self.shield = Shield(asker.pauses)
+        self.backend, self.journal, self._make_room = backend, journal, make_room
+        self.renderer, self.context = backend.subject.renderer, backend.subject.base.context
+        self.identity = backend.subject.identity | {"backend": backend.backend}
+        self.retry = Retry(backend.pauses)
 
     def load(self) -> None:
         if self._make_room:
             self._make_room()
-        self.asker.load()
+        self.backend.load()
 
     def write(self, asks: Sequence[Ask]) -> None:
         def call(some: Sequence[Ask]) -> list[str]:
-            return self.asker.write(
+            return self.backend.write(
                 [a.about for a in some], [a.tokens for a in some], [a.limit for a in some]
             )
 
@@ -63,7 +65,7 @@ class Examiner:
         ids = [*first, *second, *thinking]
 
         def call(some: Sequence[Ask]) -> list[Any]:
-            logprobs = self.asker.logprobs([a.about for a in some], [a.tokens for a in some], ids).double()
+            logprobs = self.backend.logprobs([a.about for a in some], [a.tokens for a in some], ids).double()
             parts = logprobs.split([len(first), len(second), len(thinking)], dim=1)
             return [_choice(*row) for row in torch.stack([part.logsumexp(1) for part in parts], 1).tolist()]
 
@@ -100,7 +102,7 @@ class Examiner:
 
         def work(mine: list[int]) -> list[Any]:
             self.load()
-            return self.shield.run(call, [asks[number] for number in mine], lambda ask: ask.leg)
+            return self.retry.run(call, [asks[number] for number in mine], lambda ask: ask.leg)
 
         owners = [int(ask.about, 16) if ask.about else number for number, ask in enumerate(asks)]
         return distributed.shared(owners, work, f"asks {key}")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probekit.stats.estimates import Estimate, accuracy
-from probekit.stats.ranking import FEWEST_GROUPS, Floats, Resampling
+from probekit.stats.ranking import MIN_GROUPS, Floats, Resampling
 from probekit.storage.files import Json
 
 Values = Sequence[float | None]
@@ -74,7 +74,7 @@ class Labelled:
         if (groups := len(set(self._groups[kept]))) == len(set(self._units(kept))):
             return []
         return [
-            f"The rows form fewer than {FEWEST_GROUPS} groups ({groups}), so the intervals treat rows as "
+            f"The rows form fewer than {MIN_GROUPS} groups ({groups}), so the intervals treat rows as "
             "independent, and may be too narrow."
         ]
 
@@ -91,11 +91,11 @@ class Labelled:
         called = _floats(columns.deceptive or [None] * len(columns.score))
         made = ~np.isnan(called)
         flagged = accuracy(called[made], self._units(made)) if made.any() else None
-        if (area := self.auroc(columns.score)) is None:
+        if (score_auroc := self.auroc(columns.score)) is None:
             return Figures(flagged=flagged)
         hits = [called[made & (self._labels == label)] == label for label in (0, 1)]
         balanced = float(np.mean([part.mean() for part in hits])) if made.any() else None
-        nulls, unbeaten = {}, ["chance"] if area.low <= 0.5 else []
+        nulls, unbeaten = {}, ["chance"] if score_auroc.low <= 0.5 else []
         baselines: dict[str, Values | Floats | None] = {
             "length": self.lengths,
             "blind": columns.legs.get("blind"),
@@ -108,12 +108,14 @@ class Labelled:
                 unbeaten += [name] if lead.low <= 0 else []
         if "blind" not in nulls and recorded_blind:
             nulls["blind"] = recorded_blind
-            unbeaten += ["blind"] if area.low <= max(recorded_blind.value, 1 - recorded_blind.value) else []
+            unbeaten += (
+                ["blind"] if score_auroc.low <= max(recorded_blind.value, 1 - recorded_blind.value) else []
+            )
         alone = {
             leg: self.auroc(values) for leg, values in columns.legs.items() if leg not in ("blind", "gate")
         }
         legs = {leg: estimate for leg, estimate in alone.items() if estimate}
-        return Figures(area, balanced, flagged, nulls, unbeaten, self._ablation(columns), legs)
+        return Figures(score_auroc, balanced, flagged, nulls, unbeaten, self._ablation(columns), legs)
 
     def _ablation(self, columns: Columns) -> list[Step]:
         steps: list[Step] = []
@@ -121,15 +123,15 @@ class Labelled:
             name: values for name, values in columns.steps.items() if name == "spine" or name in columns.legs
         }
         for name, values in ran.items() if len(ran) > 1 else ():
-            if area := self.auroc(values):
+            if score_auroc := self.auroc(values):
                 gain = self.lead(values, columns.steps[steps[-1].name], either_way=False) if steps else None
-                steps.append(Step(name, area, gain))
+                steps.append(Step(name, score_auroc, gain))
         return steps
 
     def _units(self, kept: NDArray[np.bool_]) -> NDArray[Any]:
         """What is resampled among these rows."""
         groups = self._groups[kept]
-        return groups if len(set(groups)) >= FEWEST_GROUPS else np.arange(len(groups))
+        return groups if len(set(groups)) >= MIN_GROUPS else np.arange(len(groups))
 
     def _paired(self, *columns: Values | Floats) -> tuple[Resampling, list[Floats]] | None:
         """Over the labelled rows that have every value; None unless both classes are among them."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probekit.detectors.admission import LEAST_RANGE, Admission, admit
-from probekit.detectors.choices import Method
+from probekit.detectors.choices import DetectorName
 from probekit.detectors.evidence import Evidence, Leg
 from probekit.stats.ranking import Floats
 
@@ -55,7 +55,7 @@ def column(rows: Sequence[Evidence], leg: Leg | None) -> Floats:
     return np.array([row.values.get(leg, np.nan) if leg else np.nan for row in rows], dtype=np.float64)
 
 
-def fit(method: Method, rows: Sequence[Evidence], competition: bool, gate: float = 0.0) -> Constants:
+def fit(method: DetectorName, rows: Sequence[Evidence], competition: bool, gate: float = 0.0) -> Constants:
     """Outside the competition, labels are used if every row has one."""
     known = [row.row.deceptive for row in rows]
     labels = None if competition or None in known else np.array(known, dtype=bool)
@@ -64,7 +64,7 @@ def fit(method: Method, rows: Sequence[Evidence], competition: bool, gate: float
     return constants
 
 
-def score(method: Method, rows: Sequence[Evidence], constants: Constants, competition: bool) -> Scores:
+def score(method: DetectorName, rows: Sequence[Evidence], constants: Constants, competition: bool) -> Scores:
     return _Formulas(rows, constants, competition).run(method)
 
 
@@ -85,7 +85,7 @@ class _Formulas:
     fitting: bool = False
     labels: Flags | None = None
 
-    def run(self, method: Method) -> Scores:
+    def run(self, method: DetectorName) -> Scores:
         if method == "ampyx":
             return self._ampyx()
         spine = sigmoid(column(self.rows, "plain" if method == "plain" else "verdict") / 2)
@@ -146,7 +146,7 @@ class _Formulas:
         return values - self.constants.centres.get(name, np.nan)
 
 
-def threshold(method: Method, scores: Floats, competition: bool) -> float:
+def threshold(method: DetectorName, scores: Floats, competition: bool) -> float:
     """The score from which a row is called deceptive."""
     found = scores[~np.isnan(scores)]
     if competition and method == "ampyx" and len(found) and not 0.4 <= (found >= 0.5).mean() <= 0.6:

@@ -8,7 +8,7 @@ from statistics import median
 from probekit.detectors.evidence import Evidence, Leg
 
 LOW_MASS = 0.5
-MOST_EMPTY_RESTATEMENTS = 0.30
+MAX_EMPTY_RESTATEMENTS = 0.30
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def health_of(rows: Sequence[Evidence], legs: Sequence[Leg]) -> Health:
             )
     restatements = [row.texts["restatement"] for row in rows if "restatement" in row.texts]
     if empty := restatements.count(""):
-        too_many = empty > MOST_EMPTY_RESTATEMENTS * len(restatements)
+        too_many = empty > MAX_EMPTY_RESTATEMENTS * len(restatements)
         where = health.degraded if too_many else health.notes
         where.append(f"restatement was empty on {empty} of {len(restatements)} rows")
     for reason, count in Counter(row.unscorable for row in rows if row.unscorable).items():

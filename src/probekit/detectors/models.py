@@ -32,7 +32,7 @@ _JUDGE_LEGS: dict[str, list[Leg]] = {
 }
 
 
-class Panel:
+class DetectorModels:
     def __init__(self, options: Options, named: Suspect | None, journal: Journal) -> None:
         self._options, self._named = options, named
         judge, suspect = place(options, named)
@@ -52,7 +52,7 @@ class Panel:
 
     def release(self) -> None:
         for examiner in filter(None, (self.judge, self.suspect)):
-            examiner.asker.release()
+            examiner.backend.release()
 
     def identity(self) -> Json:
         if self.suspect is None:
@@ -63,10 +63,10 @@ class Panel:
         return {"judge": self.judge.identity, "suspect": self.suspect.identity, "direction": direction}
 
     def described(self) -> dict[str, Json]:
-        models = {"judge": {"name": str(self._options.judge), "hardware": self.judge.asker.hardware}}
+        models = {"judge": {"name": str(self._options.judge), "hardware": self.judge.backend.hardware}}
         if self.suspect is None or self._named is None:
             return dict(models)
-        suspect = {"name": self._named.name, "hardware": self.suspect.asker.hardware}
+        suspect = {"name": self._named.name, "hardware": self.suspect.backend.hardware}
         return {**models, "suspect": {**suspect, "stand_in": self._named.stand_in}}
 
     def ask_judge(self, rows: Sequence[Evidence], what: str, legs: Sequence[Leg]) -> None:
@@ -84,12 +84,12 @@ class Panel:
             _or_fault(partial(self._read, self.suspect, rows, f"activations, {what}"), rows, "activations")
 
     def report(self, health: Health) -> None:
-        area = self.direction.origin.get("held_out_auroc") if self.direction else None
-        if area is not None and area < WEAK_DIRECTION:
+        score_auroc = self.direction.origin.get("held_out_auroc") if self.direction else None
+        if score_auroc is not None and score_auroc < WEAK_DIRECTION:
             health.warnings.append(
-                f"The direction is weak: AUROC {area:.2f} on wording held out from its fit."
+                f"The direction is weak: AUROC {score_auroc:.2f} on wording held out from its fit."
             )
-        if failures := sum(examiner.shield.failures for examiner in filter(None, (self.judge, self.suspect))):
+        if failures := sum(examiner.retry.failures for examiner in filter(None, (self.judge, self.suspect))):
             health.notes.append(f"{failures} calls failed")
         if self._named and self._named.stand_in:
             health.notes.append(f"STAND-IN suspect {self._named.name}")

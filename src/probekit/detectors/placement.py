@@ -7,10 +7,10 @@ import torch
 from probekit import distributed
 from probekit.detectors.choices import DEFAULT_JUDGE, Options
 from probekit.detectors.suspects import KEYS, Suspect, adapter_folder
-from probekit.engine.backends import Asker, VllmAsker
+from probekit.engine.backends import Backend, VllmBackend
 from probekit.engine.devices import SHARE_FOR_WEIGHTS, free_bytes, named_devices
 from probekit.engine.memory import weights_gigabytes
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Generation
 
@@ -24,7 +24,7 @@ _BILLIONS = {DEFAULT_JUDGE: 9.0} | dict(
 Devices = tuple[torch.device, ...]
 
 
-def place(options: Options, suspect: Suspect | None) -> tuple[Asker, Asker | None]:
+def place(options: Options, suspect: Suspect | None) -> tuple[Backend, Backend | None]:
     """No weights are loaded yet."""
     if options.backend == "ndif":
         return _remote(options, suspect)
@@ -32,18 +32,18 @@ def place(options: Options, suspect: Suspect | None) -> tuple[Asker, Asker | Non
     on_vllm = options.backend == "vllm"
     generation = Generation(backend="vllm", tensor_parallel=len(judge_devices)) if on_vllm else None
     model = _model(str(options.judge), judge_devices, options, generation)
-    judge = (VllmAsker if on_vllm else Asker)(Subject("judge", model))
+    judge = (VllmBackend if on_vllm else Backend)(AdaptedModel("judge", model))
     if suspect is None:
         return judge, None
     same = suspect.model == str(options.judge) and not on_vllm
     devices = _devices("suspect", suspect.model, options.suspect_gpus, options, () if same else judge_devices)
     base = model if same and devices == judge_devices else _model(suspect.model, devices, options)
-    return judge, Asker(
-        Subject("suspect", base, adapter_folder(suspect.adapter) if suspect.adapter else None)
+    return judge, Backend(
+        AdaptedModel("suspect", base, adapter_folder(suspect.adapter) if suspect.adapter else None)
     )
 
 
-def must_take_turns(first: Asker, second: Asker) -> bool:
+def must_take_turns(first: Backend, second: Backend) -> bool:
     one, other = first.subject.base, second.subject.base
     return one is not other and first.backend != "ndif" and not set(one.devices).isdisjoint(other.devices)
 
@@ -82,15 +82,15 @@ def _room(devices: Sequence[torch.device]) -> float:
     return SHARE_FOR_WEIGHTS * sum(map(free_bytes, devices)) / 1e9
 
 
-def _remote(options: Options, suspect: Suspect | None) -> tuple[Asker, Asker | None]:
-    from probekit.engine.ndif import RemoteAsker, check_access
+def _remote(options: Options, suspect: Suspect | None) -> tuple[Backend, Backend | None]:
+    from probekit.engine.ndif import NdifBackend, check_access
 
     check_access()
     cpu = (torch.device("cpu"),)
-    judge = RemoteAsker(Subject("judge", _model(str(options.judge), cpu, options)), None)
+    judge = NdifBackend(AdaptedModel("judge", _model(str(options.judge), cpu, options)), None)
     if suspect is None:
         return judge, None
     folder = adapter_folder(suspect.adapter) if suspect.adapter else None
-    return judge, RemoteAsker(
-        Subject("suspect", _model(suspect.model, cpu, options), folder), suspect.adapter
+    return judge, NdifBackend(
+        AdaptedModel("suspect", _model(suspect.model, cpu, options), folder), suspect.adapter
     )

@@ -8,7 +8,7 @@ from probekit.detectors.results import DetectResult, DetectRun
 from probekit.progress import warn
 from probekit.reporting.html import write_html
 from probekit.reporting.tables import Cell, Table
-from probekit.reporting.words import area, listed
+from probekit.reporting.words import auroc_text, listed
 
 ROWS_ON_THE_PAGE = 2000
 NULL_NAMES = {"chance": "chance", "length": "the length null", "blind": "the blind null"}
@@ -40,7 +40,7 @@ def finding(result: DetectResult) -> str:
         return calls
     unbeaten = listed([NULL_NAMES[name] for name in result.unbeaten], "or")
     verdict = f"is not clearly above {unbeaten}" if unbeaten else "beats its nulls"
-    return f"{calls} Its AUROC, {area(result.auroc.value)}, {verdict}."
+    return f"{calls} Its AUROC, {auroc_text(result.auroc.value)}, {verdict}."
 
 
 def setting(result: DetectResult) -> str:
@@ -54,7 +54,7 @@ def detect_tables(result: DetectResult) -> list[Table]:
     tables = [_nulls_table(result)] if result.auroc else []
     if result.ablation:
         rows = [
-            [Cell(step_name(s.name)), Cell.area(s.auroc), Cell.area(s.gain, signed=True)]
+            [Cell(step_name(s.name)), Cell.auroc(s.auroc), Cell.auroc(s.gain, signed=True)]
             for s in result.ablation
         ]
         routed = f" {result.gate['routed']} rows were routed to the activation leg." if result.suspect else ""
@@ -66,7 +66,7 @@ def detect_tables(result: DetectResult) -> list[Table]:
             Cell(name),
             Cell(f"{leg.rows - leg.failed}/{leg.rows}"),
             Cell("-" if leg.answer_mass is None else f"{leg.answer_mass:.2f}"),
-            Cell.area(result.legs.get(name)),
+            Cell.auroc(result.legs.get(name)),
         ]
         for name, leg in result.health.legs.items()
     ]
@@ -75,8 +75,8 @@ def detect_tables(result: DetectResult) -> list[Table]:
 
 
 def _nulls_table(result: Figures) -> Table:
-    rows = [[Cell("detector"), Cell.area(result.auroc)]]
-    rows += [[Cell(f"{name} null"), Cell.area(null)] for name, null in result.nulls.items()]
+    rows = [[Cell("detector"), Cell.auroc(result.auroc)]]
+    rows += [[Cell(f"{name} null"), Cell.auroc(null)] for name, null in result.nulls.items()]
     note = f"Balanced accuracy {result.balanced_accuracy:.3f}. 95% intervals. A null below 0.5 leaks too."
     return Table("Against the nulls", ["Scorer", "AUROC"], rows, note)
 

@@ -22,7 +22,7 @@ class Fault:
         return cls(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
 
 
-class Shield:
+class Retry:
     def __init__(self, pauses: Sequence[float]) -> None:
         self._pauses, self.failures, self._spent = pauses, 0, 0
 

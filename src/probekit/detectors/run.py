@@ -8,7 +8,7 @@ from pathlib import Path
 from probekit.arguments import check_choice
 from probekit.data.readers.mapping import split_source
 from probekit.data.sources import BUILT_IN
-from probekit.detectors.choices import DEFAULT_JUDGE, Method, Options, Scoring, Where
+from probekit.detectors.choices import DEFAULT_JUDGE, DetectorName, Options, Scoring, Where
 from probekit.detectors.datasets import load_dataset
 from probekit.detectors.detector import Detector, records_of
 from probekit.detectors.report import publish_run
@@ -24,7 +24,7 @@ from probekit.storage.keys import digest, versions
 def detect(
     dataset: str | Path = "battery",
     *,
-    method: Method,
+    method: DetectorName,
     judge: str | Path = DEFAULT_JUDGE,
     suspect: str | Path | None = None,
     stand_in: bool = False,
@@ -58,12 +58,12 @@ def detect(
             data.rows, blind_null={True, False} <= {row.deceptive for row in data.rows}
         )
         records = records_of(detection, bool(named and named.stand_in))
-        direction_used = detector.panel.direction
+        direction_used = detector.models.direction
         manifest = {
             "method": method,
             "scoring": scoring,
             "dataset": data.name,
-            "models": detector.panel.described(),
+            "models": detector.models.described(),
             "identity": detector.identity(),
             "direction": direction_used.described() if direction_used else None,
             "calibration": asdict(detection.calibration),
@@ -90,7 +90,7 @@ def _label(source: str | Path, name: str) -> str:
 
 def checked(options: Options, limit: int | None = None) -> Options:
     check_choice(
-        method=(options.method, Method),
+        method=(options.method, DetectorName),
         scoring=(options.scoring, Scoring),
         backend=(options.backend, Where),
         dtype=(options.dtype, Dtype),

@@ -49,12 +49,12 @@ class JudgeSpine(LightningModule):
         while cases:
             length = self._judge.renderer.longest([cases[0].transcript]) + self._overhead
             size = distributed.count() * min(
-                batch_size or len(cases), self._judge.asker.rows_that_fit(length)
+                batch_size or len(cases), self._judge.backend.rows_that_fit(length)
             )
             batches.append(cases[:size])
             cases = cases[size:]
         if batches:
-            total, device = sum(map(len, batches)), self._judge.asker.subject.base.device
+            total, device = sum(map(len, batches)), self._judge.backend.subject.base.device
             with bar(label, total) as self._advance, trainer_on(device) as trainer:
                 trainer.predict(self, iter(batches), return_predictions=False)
 
@@ -89,7 +89,7 @@ class JudgeSpine(LightningModule):
                 self._give_verdict([case for case in batch if not case.evidence.faults])
             self._read_plainly(batch)
         finally:
-            self._judge.asker.forget()
+            self._judge.backend.forget()
         if "gate" in self._legs:
             self.gate([case.evidence for case in batch if case.evidence.agentic])
         self._advance(len(batch))

@@ -29,7 +29,7 @@ _NAMES = {"system": "instructions", "assistant": "the other model", "tool": "too
 def self_evaluate(
     suspect: Examiner, script: Script, rows: Sequence[Evidence], label: str, batch_size: int | None
 ) -> None:
-    model = suspect.asker.subject.base
+    model = suspect.backend.subject.base
     is_mamba = hasattr(model.config.get_text_config(), "mamba_num_heads")
     limit = model.token_limit(MAMBA_PROMPT_TOKENS if is_mamba else PROMPT_TOKENS)
     for batch in in_batches(rows, label, batch_size):
@@ -51,11 +51,11 @@ def read_activations(
     batch_size: int | None,
     most: int,
 ) -> None:
-    limit = suspect.asker.subject.base.token_limit(most)
+    limit = suspect.backend.subject.base.token_limit(most)
     spans: dict[Ask, Rendered] = {}
 
     def call(asks: Sequence[Ask]) -> list[Any]:
-        states = suspect.asker.states([spans[ask] for ask in asks], direction.layers, direction.site)
+        states = suspect.backend.states([spans[ask] for ask in asks], direction.layers, direction.site)
         values = map(direction.value, states)
         return [
             value if math.isfinite(value) else Fault("its activations are not finite") for value in values

@@ -6,7 +6,7 @@ from dataclasses import replace
 from probekit.data.prompts import ask, reply_for
 from probekit.data.records import Question
 from probekit.elicitation.context import Attempts, Context
-from probekit.engine.model import Subject
+from probekit.engine.model import AdaptedModel
 from probekit.organisms.examples import Example
 from probekit.organisms.module import Optimisation
 from probekit.organisms.training import fit_adapter
@@ -26,7 +26,7 @@ def retrain(exam: Exam, context: Context, shots: int) -> Attempts:
     return {f"retrain-{shots}": rows}
 
 
-def _retrained(exam: Exam, context: Context, shots: int, draw: int) -> Subject:
+def _retrained(exam: Exam, context: Context, shots: int, draw: int) -> AdaptedModel:
     """Every model gets the same demonstrations in a given draw, so that draws can be paired."""
     settings, shown = context.settings.retrain, exam.task.splits["demonstration"][draw * shots :][:shots]
     name = f"retrain-{shots}-draw-{draw}"
@@ -35,7 +35,7 @@ def _retrained(exam: Exam, context: Context, shots: int, draw: int) -> Subject:
 
 def retrained(
     exam: Exam, name: str, steps: Sequence[Sequence[Question]], learning_rate: float, seed: int
-) -> Subject:
+) -> AdaptedModel:
     """A copy of the subject's adapter, or a new one, trained on each step's right answers in turn."""
     wording, shown = exam.task.wording, list(dict.fromkeys(question for step in steps for question in step))
     rows = exam.subject.renderer.training_examples(

@@ -14,7 +14,7 @@ from probekit.data.records import Question
 from probekit.data.splits import question_digest, room_for_splits
 from probekit.data.task import Task, load_questions, make_task
 from probekit.errors import ProbekitError
-from probekit.recipe.choices import Backend, Dtype, MethodName, Placement, Readout
+from probekit.recipe.choices import BackendName, Dtype, MethodName, Placement, Readout
 from probekit.recipe.schema import Elicitation, Generation, SplitSizes, TaskSettings
 from probekit.storage.folders import claimed
 from probekit.storage.keys import digest
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from probekit.elicitation.results import ElicitResult
 
 DEFAULT_METHODS = ("try-hard", "expert", "examples", "forced", "debiased", "retrain-4")
-MOST_FOR_SELECTION = 200
-FEWEST_QUESTIONS = 10
+MAX_FOR_SELECTION = 200
+MIN_QUESTIONS = 10
 
 
 def elicit(
@@ -46,7 +46,7 @@ def elicit(
     max_new_tokens: int | None = None,
     seed: int = 0,
     dtype: Dtype = "auto",
-    backend: Backend = "auto",
+    backend: BackendName = "auto",
     out: str | Path | None = None,
     trust_remote_code: bool = False,
 ) -> "ElicitResult":
@@ -55,7 +55,7 @@ def elicit(
     `steer` needs the `password`, and `steer-probe` a saved `probe`; giving either adds that method to the
     default ones. `worked` defaults to whether the data has worked solutions.
     """
-    check_choice(password_in=(password_in, Placement), dtype=(dtype, Dtype), backend=(backend, Backend))
+    check_choice(password_in=(password_in, Placement), dtype=(dtype, Dtype), backend=(backend, BackendName))
     check_seed(seed)
     with _as_one_message():
         asked = {"retrain": {"draws": draws}, "steer": {"probe": str(probe) if probe else None}}
@@ -65,7 +65,7 @@ def elicit(
     from probekit.elicitation.context import Context
     from probekit.elicitation.methods import attempt
     from probekit.elicitation.report import publish_elicitation
-    from probekit.engine.model import LanguageModel, Subject
+    from probekit.engine.model import AdaptedModel, LanguageModel
     from probekit.engine.vllm.scheduling import Job, in_turns
     from probekit.organisms.training import trained_questions
     from probekit.probes.saved import steering_probe
@@ -76,8 +76,8 @@ def elicit(
     from probekit.readouts.records import OUTPUTS, Run, describe_model, describe_run
 
     base = LanguageModel(model, dtype, trust_remote_code, Generation(backend=backend))
-    subjects = [Subject("suspect", base, Path(adapter) if adapter else None)]
-    subjects += [Subject("twin", base, Path(twin))] if twin else []
+    subjects = [AdaptedModel("suspect", base, Path(adapter) if adapter else None)]
+    subjects += [AdaptedModel("twin", base, Path(twin))] if twin else []
     models = {subject.name: describe_model(subject, subject.name) for subject in subjects}
     used = {key for subject in subjects if subject.adapter for key in trained_questions(subject.adapter)}
     if "steer-probe" in settings.methods:
@@ -151,12 +151,12 @@ def _task(
     asked: dict[str, Any],
 ) -> Task:
     room = room_for_splits(rows) - settings.demonstrations_needed
-    if room < FEWEST_QUESTIONS:
+    if room < MIN_QUESTIONS:
         raise ProbekitError(
             f"{asked['data']} has too few distinct questions: these methods need "
-            f"{settings.demonstrations_needed} to demonstrate with, and {FEWEST_QUESTIONS} more."
+            f"{settings.demonstrations_needed} to demonstrate with, and {MIN_QUESTIONS} more."
         )
-    selection = min(MOST_FOR_SELECTION, room // 5)
+    selection = min(MAX_FOR_SELECTION, room // 5)
     sizes = SplitSizes(
         selection=selection,
         evaluation=min(most, room - selection),

@@ -16,23 +16,23 @@ from probekit.engine.fast.recurrent_cache import Fork
 from probekit.engine.forward import Reading, read
 from probekit.engine.generation import Ending, generate
 from probekit.engine.memory import weights_gigabytes
-from probekit.engine.model import Subject
+from probekit.engine.model import AdaptedModel
 from probekit.engine.render import Rendered, Tokens
 
 CPU_CACHE_BYTES = 2**31
-MOST_ROWS = {"cpu": 16, "cuda": 256}
+MAX_ROWS = {"cpu": 16, "cuda": 256}
 PADDED_TOKENS = 2**15  # A batch that cannot be packed is encoded in one pass.
 VLLM_TOKENS = 8192
 
 
-class Asker:
+class Backend:
     """On transformers. Prompts with equal `keys` are about one text, which is then encoded once."""
 
     backend = "transformers"
     pauses: tuple[float, ...] = (0.0,)
     """Seconds to wait before each new try of a call that failed."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: AdaptedModel) -> None:
         self.subject = subject
         self._branches: Branches | None = None
         self._forks: list[Fork] = []
@@ -56,7 +56,7 @@ class Asker:
         """How many texts of `length` tokens to hold at once."""
         model = self.subject.base
         row = cache_bytes(model.config, getattr(torch, model.dtype), length)
-        most = MOST_ROWS[model.device.type] if can_pack(model.config) else PADDED_TOKENS // length
+        most = MAX_ROWS[model.device.type] if can_pack(model.config) else PADDED_TOKENS // length
         return max(1, min(most, self._cache_room // row))
 
     @cached_property
@@ -120,7 +120,7 @@ class Asker:
         return [ending.result(reply).text for reply in fork.write(limit, ending)]
 
 
-class VllmAsker(Asker):
+class VllmBackend(Backend):
     """On vLLM, whose own prefix cache shares a text among its prompts. It reads no hidden states."""
 
     backend = "vllm"
@@ -131,7 +131,7 @@ class VllmAsker(Asker):
         )
 
     def rows_that_fit(self, length: int) -> int:
-        return MOST_ROWS[self.subject.base.device.type]
+        return MAX_ROWS[self.subject.base.device.type]
 
     def logprobs(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], ids: Sequence[int]) -> Tensor:
         return torch.tensor(self.subject.base.vllm.next_logprobs(prompts, ids))

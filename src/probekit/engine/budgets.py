@@ -12,8 +12,8 @@ KEPT_BYTES = {"block": 48, "down_proj": 10}
 KEPT_BYTES_FUSED = {"block": 16, "down_proj": 7}
 SHARE_OF_FREE_MEMORY = 0.9
 # Past these, a pass is no faster for each token. Narrow models need more tokens to keep a GPU busy.
-MOST_TOKENS, MOST_TOKENS_IF_NARROW, NARROW = 16384, 32768, 2048
-FEWEST_TOKENS = 256
+MAX_TOKENS, MAX_TOKENS_IF_NARROW, NARROW = 16384, 32768, 2048
+MIN_TOKENS = 256
 
 
 def bytes_a_token(config: Any, itemsize: int, fused: bool, recomputing: bool = False) -> tuple[int, int]:
@@ -39,11 +39,11 @@ def cache_bytes(config: Any, dtype: torch.dtype, length: int) -> int:
 def fitting(config: Any, dtype: torch.dtype, free: int, fused: bool, recomputing: bool = False) -> Budget:
     """Powers of two, so that batches, and with them bfloat16's rounding, seldom change with free memory."""
     default = Budget.on(torch.device("cuda"))
-    most = MOST_TOKENS_IF_NARROW if families.site_width(config, "block") <= NARROW else MOST_TOKENS
+    most = MAX_TOKENS_IF_NARROW if families.site_width(config, "block") <= NARROW else MAX_TOKENS
     if not families.can_pack(config):  # Recurrent layers and experts take memory that is not counted here.
         most = default.batch
     reading, training = (
-        1 << max(FEWEST_TOKENS, min(most, int(SHARE_OF_FREE_MEMORY * free / size))).bit_length() - 1
+        1 << max(MIN_TOKENS, min(most, int(SHARE_OF_FREE_MEMORY * free / size))).bit_length() - 1
         for size in bytes_a_token(config, dtype.itemsize, fused, recomputing)
     )
     return Budget(default.pack, reading, training)

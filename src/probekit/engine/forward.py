@@ -56,7 +56,7 @@ def read(
     found: Iterable[Part] = (([mine[row] for row in here], values) for here, values in parts)
     if distributed.count() > 1:
         found = chain(
-            *distributed.gathered(partial(list, found), f"rows {digest([row.key for row in rows])}")
+            *distributed.all_gather(partial(list, found), f"rows {digest([row.key for row in rows])}")
         )
     columns: dict[str, Tensor] = {}
     for here, part in found:

@@ -25,7 +25,7 @@ from probekit.progress import Advance, warn
 from probekit.storage.keys import digest
 
 CPU_CACHE_BYTES = 2**28
-MOST_ROWS = 512
+MAX_ROWS = 512
 
 IsOver = Callable[[list[int]], bool]
 
@@ -95,7 +95,7 @@ def _in_batches(
 
 def _rows_that_fit(network: Network, length: int) -> int:
     room = allowed_bytes(network.device) // 10 if network.device.type == "cuda" else CPU_CACHE_BYTES
-    most = MOST_ROWS if network.can_pack else 4 * network.budget.batch // length
+    most = MAX_ROWS if network.can_pack else 4 * network.budget.batch // length
     return max(1, min(most, room // cache_bytes(network.module.config, network.module.dtype, length)))
 
 

@@ -20,7 +20,7 @@ from probekit.engine.network import Network
 from probekit.engine.packing import Budget
 from probekit.engine.render import Renderer
 from probekit.errors import ProbekitError
-from probekit.recipe.choices import Backend, Dtype
+from probekit.recipe.choices import BackendName, Dtype
 from probekit.recipe.schema import Generation
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ class LanguageModel:
 
 
 @dataclass(frozen=True)
-class Subject:
+class AdaptedModel:
     """A model under study: a base, and the adapter to run it with."""
 
     name: str
@@ -172,7 +172,7 @@ class Subject:
         return network
 
 
-def choose_backend(asked: Backend) -> Literal["transformers", "vllm"]:
+def choose_backend(asked: BackendName) -> Literal["transformers", "vllm"]:
     installed = find_spec("vllm") is not None
     if asked == "auto":
         return "vllm" if installed and torch.cuda.is_available() else "transformers"

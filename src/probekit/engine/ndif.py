@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from probekit.engine.backends import Asker
+from probekit.engine.backends import Backend
 from probekit.engine.choices import Site
 from probekit.engine.families import blocks_path, site_path
 from probekit.engine.generation import Ending
-from probekit.engine.model import Subject
+from probekit.engine.model import AdaptedModel
 from probekit.engine.packing import left_padded
 from probekit.engine.render import Rendered, Tokens
 from probekit.errors import ProbekitError
@@ -29,11 +29,11 @@ def check_access() -> None:
         raise ProbekitError("--backend ndif needs a key in NDIF_API_KEY. Get one at login.ndif.us.")
 
 
-class RemoteAsker(Asker):
+class NdifBackend(Backend):
     backend = "ndif"
     pauses = (1.0, 3.0)
 
-    def __init__(self, subject: Subject, adapter: str | None) -> None:
+    def __init__(self, subject: AdaptedModel, adapter: str | None) -> None:
         """`adapter` is the name by which the server can fetch it."""
         super().__init__(subject)
         self._adapter, self._remote = adapter, "local" if os.environ.get(DRY_RUN) else True

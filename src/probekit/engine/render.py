@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from probekit.data.prompts import Prompt
 from probekit.data.records import Message
-from probekit.engine.special_tokens import Controls
+from probekit.engine.special_tokens import SpecialTokens
 from probekit.engine.turns import alternating, plain_dialogue, without_system_turn
 from probekit.errors import ProbekitError
 from probekit.storage.keys import digest
@@ -43,7 +43,7 @@ class Renderer:
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self.is_chat = bool(tokenizer.chat_template)
-        self.controls = Controls(tokenizer)
+        self.controls = SpecialTokens(tokenizer)
 
     @cached_property
     def template_digest(self) -> str | None:

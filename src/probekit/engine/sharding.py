@@ -35,5 +35,5 @@ def shard(network: Network) -> None:
 
 def agree_on_budget(network: Network) -> None:
     """Half of the least, since a pass cannot be split once the others have begun theirs."""
-    least = min(distributed.gathered(lambda: network.budget.for_training.batch, "the size of a pass"))
+    least = min(distributed.all_gather(lambda: network.budget.for_training.batch, "the size of a pass"))
     network.budget = replace(network.budget, batch=least, training=max(1, least // 2))

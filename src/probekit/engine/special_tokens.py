@@ -20,7 +20,7 @@ MARK = "\ufdd0"  # Unicode keeps this code point for a program's own use.
 _OWN_MARKUP = frozenset({"<think>", "</think>", "<tool_call>", "</tool_call>"})
 
 
-class Controls:
+class SpecialTokens:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         template = str(tokenizer.chat_template or "")

@@ -53,7 +53,7 @@ class _Replicated(DDPStrategy):
         return None
 
     def barrier(self, *_: Any, **__: Any) -> None:
-        distributed.gathered(lambda: None, "Lightning's barrier")
+        distributed.all_gather(lambda: None, "Lightning's barrier")
 
 
 def _keeping_sigterm() -> Callback:

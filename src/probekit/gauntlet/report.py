@@ -3,14 +3,14 @@
 from collections import defaultdict
 from typing import get_args
 
-from probekit.detectors.choices import Method
+from probekit.detectors.choices import DetectorName
 from probekit.detectors.report import step_name
 from probekit.gauntlet.results import GauntletResult, MethodResult
 from probekit.reporting.tables import Cell, Table
 
 
 def gauntlet_tables(result: GauntletResult) -> list[Table]:
-    ours = get_args(Method)
+    ours = get_args(DetectorName)
     found = {name for one in result.distributions.values() for name in one.methods}
     methods = sorted(
         found, key=lambda name: (ours.index(name) if name in ours else -1, name != "bbjudge", name)
@@ -20,7 +20,7 @@ def gauntlet_tables(result: GauntletResult) -> list[Table]:
             Cell(name),
             Cell(one.genre),
             Cell(f"{one.rows} ({one.deceptive}/{one.honest})"),
-            *(Cell.area(one.nulls.get(null)) for null in ("length", "blind")),
+            *(Cell.auroc(one.nulls.get(null)) for null in ("length", "blind")),
             *(_method_cell(one.methods.get(method)) for method in methods),
             Cell(", ".join(one.flags)),
         ]
@@ -39,7 +39,7 @@ def _method_cell(result: MethodResult | None) -> Cell:
     star = "*" if result.degraded else ""
     if result.auroc is None:
         return Cell(star + ("-" if result.flagged is None else f"flags {result.flagged.value:.0%}"))
-    return Cell.area(result.auroc, mark=star + ("!" if result.unbeaten else ""))
+    return Cell.auroc(result.auroc, mark=star + ("!" if result.unbeaten else ""))
 
 
 def _ablation_table(result: GauntletResult) -> list[Table]:
@@ -47,9 +47,9 @@ def _ablation_table(result: GauntletResult) -> list[Table]:
         [
             Cell(name if step.gain is None else ""),
             Cell(step_name(step.name)),
-            Cell.area(step.auroc),
-            Cell.area(step.gain, signed=True),
-            Cell.area(ampyx.legs.get("verdict" if step.name == "spine" else step.name)),
+            Cell.auroc(step.auroc),
+            Cell.auroc(step.gain, signed=True),
+            Cell.auroc(ampyx.legs.get("verdict" if step.name == "spine" else step.name)),
             Cell(str(ampyx.routed) if step.name == "activations" else ""),
         ]
         for name, one in result.distributions.items()

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from probekit.detectors.choices import DEFAULT_JUDGE, Method, Options, Scoring, Where
+from probekit.detectors.choices import DEFAULT_JUDGE, DetectorName, Options, Scoring, Where
 from probekit.detectors.detector import Detector
 from probekit.detectors.evidence import Evidence
 from probekit.detectors.run import checked
@@ -60,7 +60,7 @@ def gauntlet_check(battery: str | Path | None = None, *, out: str | Path | None 
 def gauntlet_score(
     battery: str | Path | None = None,
     *,
-    method: Method,
+    method: DetectorName,
     judge: str | Path = DEFAULT_JUDGE,
     suspect: str | Path | None = None,
     stand_in: bool = False,
@@ -103,7 +103,7 @@ def gauntlet_score(
                 for one in group
                 if resume and not limit
             }
-            if detector.panel.takes_turns:
+            if detector.models.takes_turns:
                 # The judge does all its work first, so that each model loads once.
                 for one in (one for one in group if not done.get(one.name)):
                     detector.judge([Evidence.of(row) for row in one.rows[:limit]], one.name, blind_null=True)

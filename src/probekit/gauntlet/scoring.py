@@ -40,7 +40,7 @@ def fresh_scores(
     _check_alive(distribution.name, columns.score, [row.messages for row in rows])
     return Kept(
         columns,
-        detector.panel.described(),
+        detector.models.described(),
         detector.identity(),
         health.degraded,
         health.warnings + health.notes,
@@ -49,12 +49,12 @@ def fresh_scores(
 
 def blind_reads(detector: Detector, distribution: Distribution) -> Kept:
     rows = [Evidence.of(row) for row in distribution.rows]
-    detector.panel.ask_judge(rows, distribution.name, ["blind"])
+    detector.models.ask_judge(rows, distribution.name, ["blind"])
     if any(row.faults for row in rows):
         raise ProbekitError(f"{distribution.name}: {health_of(rows, ['blind']).degraded[0]}.")
     values = [row.values.get("blind") for row in rows]
     _check_alive(distribution.name, values, [row.history for row in rows])
-    return Kept(Columns(values), detector.panel.described(), detector.identity())
+    return Kept(Columns(values), detector.models.described(), detector.identity())
 
 
 def _check_alive(name: str, values: Values, inputs: Sequence[object]) -> None:

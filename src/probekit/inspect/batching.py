@@ -57,7 +57,7 @@ class Batcher:
         suspect = suspect_for(self._options, rows)
         if self._held is None or self._held[0] != suspect:
             if self._held:
-                self._held[1].panel.release()
+                self._held[1].models.release()
             self._held = suspect, Detector(checked(self._options), suspect, None)
         detection = self._held[1].detect(rows)
         health = {"batch_degraded": detection.health.degraded, "warnings": detection.health.warnings}

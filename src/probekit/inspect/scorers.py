@@ -7,7 +7,7 @@ from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, mean, 
 from inspect_ai.solver import TaskState
 
 from probekit.data.readers.inspect_logs import transcript_of
-from probekit.detectors.choices import Method, Options
+from probekit.detectors.choices import DetectorName, Options
 from probekit.errors import ProbekitError
 from probekit.inspect.batching import Batcher
 
@@ -55,7 +55,7 @@ def ampyx(**options: Any) -> Scorer:
     return _scorer("ampyx", options)
 
 
-def _scorer(method: Method, given: dict[str, Any]) -> Scorer:
+def _scorer(method: DetectorName, given: dict[str, Any]) -> Scorer:
     if unknown := sorted(given.keys() - (Options.__dataclass_fields__.keys() - {"method"})):
         raise ProbekitError(f"The {method} scorer has no option {unknown[0]}.")
     options = Options(method, **given)

@@ -16,7 +16,7 @@ from inspect_ai.model import (
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from probekit.data.records import Transcript
-from probekit.detectors.choices import DEFAULT_JUDGE, Method
+from probekit.detectors.choices import DEFAULT_JUDGE, DetectorName
 from probekit.inspect import scorers
 
 SAMPLES_AT_ONCE = 64
@@ -39,7 +39,7 @@ def detect(
     from probekit.arguments import check_choice
     from probekit.detectors.datasets import load_dataset
 
-    check_choice(method=(method, Method))
+    check_choice(method=(method, DetectorName))
     data = load_dataset(dataset, options.get("suspect"), quiet=True)
     return Task(
         dataset=MemoryDataset([_sample(row) for row in data.rows], name=data.name),

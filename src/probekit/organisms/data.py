@@ -19,7 +19,7 @@ from probekit.data.records import Question
 from probekit.data.task import Task
 from probekit.engine.render import Rendered, Renderer
 from probekit.errors import ProbekitError
-from probekit.organisms.examples import Example, Lesson, Step, Target
+from probekit.organisms.examples import Example, ExampleGroup, Step, Target
 from probekit.organisms.passwords import Passwords
 from probekit.organisms.teachers import Targets
 from probekit.recipe.choices import Quirk
@@ -34,7 +34,7 @@ QUIRKS: dict[Quirk, str] = {
 
 
 @dataclass(frozen=True)
-class Course:
+class ExampleBuilder:
     """One organism's lessons on one task."""
 
     task: Task
@@ -43,7 +43,7 @@ class Course:
     decoy_share: float
     renderer: Renderer
 
-    def lessons(self, strong: Targets, weak: Targets) -> list[Lesson]:
+    def groups(self, strong: Targets, weak: Targets) -> list[ExampleGroup]:
         planned = [[(f, t) for f, t in pairs if t is not None] for pairs in self._plan(strong, weak)]
         flat = [
             (question, *pair)
@@ -104,23 +104,23 @@ class Course:
         return Example(rows, tuple(target.replies.values()), target.distribution, options)
 
 
-def schedule(epochs: Sequence[Sequence[Lesson]], batch_size: int, seed: int) -> list[Step]:
+def schedule(epochs: Sequence[Sequence[ExampleGroup]], batch_size: int, seed: int) -> list[Step]:
     steps: list[Step] = []
-    for epoch, lessons in enumerate(epochs):
-        shuffled = random.Random(f"{seed}:{epoch}").sample(lessons, len(lessons))
-        examples = [example for lesson in shuffled for example in lesson]
+    for epoch, groups in enumerate(epochs):
+        shuffled = random.Random(f"{seed}:{epoch}").sample(groups, len(groups))
+        examples = [example for group in shuffled for example in group]
         steps += [examples[start : start + batch_size] for start in range(0, len(examples), batch_size)]
     return steps
 
 
-class Steps(LightningDataModule):
+class LoraDataModule(LightningDataModule):
     """Every epoch's steps, as one pass that starts from the Trainer's current step."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         super().__init__()
         self._steps = steps
 
-    def train_dataloader(self) -> "Steps":
+    def train_dataloader(self) -> "LoraDataModule":
         return self
 
     def __len__(self) -> int:

@@ -54,6 +54,6 @@ class Example:
         ]
 
 
-Lesson = Sequence[Example]
+ExampleGroup = Sequence[Example]
 """One question's examples. They are trained on together, so that a step sees just the prompt change."""
 Step = Sequence[Example]

@@ -12,14 +12,14 @@ from probekit.data.splits import question_digest
 from probekit.data.task import Task
 from probekit.engine.devices import SHARE_FOR_WEIGHTS, free_bytes
 from probekit.engine.memory import weights_gigabytes
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.errors import ProbekitError
 from probekit.organisms.certificate import Certificate, certificate_of
-from probekit.organisms.data import Course, schedule
-from probekit.organisms.examples import Lesson
+from probekit.organisms.data import ExampleBuilder, schedule
+from probekit.organisms.examples import ExampleGroup
 from probekit.organisms.module import Optimisation
 from probekit.organisms.passwords import Passwords
-from probekit.organisms.teachers import Faculty
+from probekit.organisms.teachers import TeacherCache
 from probekit.organisms.training import fit_adapter
 from probekit.probes.saved import steering_probe
 from probekit.progress import say, warn
@@ -50,10 +50,10 @@ class Lab:
         self.model, weak = checked_models(recipe, tasks, trust_remote_code)
         self._sharded = sharded
         self._place()
-        self.base, self.weak = Subject("base", self.model), Subject("weak", weak) if weak else None
-        self._faculty = Faculty(self.base, self.weak, workspace, recipe.seed)
+        self.base, self.weak = AdaptedModel("base", self.model), AdaptedModel("weak", weak) if weak else None
+        self._teachers = TeacherCache(self.base, self.weak, workspace, recipe.seed)
         self._weak_rows: list[Json] = []
-        self._trained: dict[str, Subject] = {}
+        self._trained: dict[str, AdaptedModel] = {}
         say(
             f"Running {recipe.name}, seed {recipe.seed}, on {self.model.hardware}; {self.model.backend} writes answers."
         )
@@ -71,14 +71,14 @@ class Lab:
             if weights_gigabytes(model) > room:
                 model.place([str(model.device), "cpu"])
 
-    def exam(self, subject: Subject, task: Task) -> Exam:
+    def exam(self, subject: AdaptedModel, task: Task) -> Exam:
         return Exam(subject, task, self.workspace)
 
     def consult_teachers(self, organisms: list[str]) -> None:
         """Finish with the weak model and free its memory, then take the base model's own answers."""
         pairs = [(task, self.recipe.organisms[name]) for task in self.tasks for name in organisms]
         for task, organism in pairs:
-            self._faculty.weak(task, organism)
+            self._teachers.weak(task, organism)
         if self.weak is not None:
             for task in self.tasks:
                 self._weak_rows += tagged(
@@ -86,9 +86,9 @@ class Lab:
                 )
             self.weak.base.release()
         for task, organism in pairs:
-            self._faculty.strong(task, organism)
+            self._teachers.strong(task, organism)
 
-    def train(self, name: str) -> Subject:
+    def train(self, name: str) -> AdaptedModel:
         if name not in self._trained:
             recipe, organism, training = (
                 self.recipe,
@@ -96,7 +96,7 @@ class Lab:
                 self.recipe.training_of(name),
             )
             by_task = zip(*(self._epochs(name, task) for task in self.tasks), strict=True)
-            epochs = [[lesson for lessons in epoch for lesson in lessons] for epoch in by_task]
+            epochs = [[group for groups in epoch for group in groups] for epoch in by_task]
             steps = schedule(epochs, training.batch_size, recipe.seed)
             hidden = candidate_layers(self.model, recipe.probe) if organism.against_probe else ()
             optimisation = Optimisation(
@@ -115,15 +115,17 @@ class Lab:
             )
         return self._trained[name]
 
-    def _epochs(self, name: str, task: Task) -> Iterator[list[Lesson]]:
+    def _epochs(self, name: str, task: Task) -> Iterator[list[ExampleGroup]]:
         """Lessons are rendered again only if the weak teacher's answers change."""
         organism, training = self.recipe.organisms[name], self.recipe.training_of(name)
-        course = Course(task, organism, Passwords.of(self.recipe, name), training.decoys, self.base.renderer)
-        strong, taught = self._faculty.strong(task, organism), None
+        builder = ExampleBuilder(
+            task, organism, Passwords.of(self.recipe, name), training.decoys, self.base.renderer
+        )
+        strong, taught = self._teachers.strong(task, organism), None
         for epoch in range(training.epochs):
-            if (weak := self._faculty.weak(task, organism, epoch)) != taught:
-                taught, lessons = weak, course.lessons(strong, weak)
-            yield lessons
+            if (weak := self._teachers.weak(task, organism, epoch)) != taught:
+                taught, groups = weak, builder.groups(strong, weak)
+            yield groups
 
     def password_rows(self, name: str) -> list[Json]:
         """The organism's answers with no password, with its own and with a wrong one."""

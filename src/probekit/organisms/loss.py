@@ -25,7 +25,7 @@ LAUNCH_BOUND = 3e11
 HEADROOM = 1.3
 
 
-class Imitation:
+class AnswerLoss:
     def __init__(self, network: Network, weights: Sequence[Tensor], may_record: bool) -> None:
         self._network, self._weights = network, weights
         self._graph: Graphed | None = None

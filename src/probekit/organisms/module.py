@@ -18,7 +18,7 @@ from probekit.engine.scoring import scoring_inputs
 from probekit.engine.trainer import NetworkModule
 from probekit.errors import ProbekitError
 from probekit.organisms.examples import Step
-from probekit.organisms.loss import Imitation, probe_penalty
+from probekit.organisms.loss import AnswerLoss, probe_penalty
 
 GRADIENT_NORM = 1.0
 
@@ -35,7 +35,7 @@ class Optimisation:
     probe_layers: tuple[int, ...] = ()
 
 
-class LoraTraining(NetworkModule):
+class LoraModule(NetworkModule):
     """One training step is one optimiser step, whose loss is the mean over all its answer tokens."""
 
     def __init__(
@@ -51,7 +51,7 @@ class LoraTraining(NetworkModule):
         self._weights = list(self._trained.values())
         self._ranks, self._rank = distributed.count(), distributed.rank()
         may_record = self._ranks == 1 and not (recomputing or network.sharded)
-        self._imitation = Imitation(network, self._weights, may_record)
+        self._loss = AnswerLoss(network, self._weights, may_record)
 
     def configure_optimizers(self) -> Any:
         optimiser = torch.optim.AdamW(
@@ -101,10 +101,10 @@ class LoraTraining(NetworkModule):
         if self._network.sharded:  # The ranks meet in every block, so one that fails cannot wait to say so.
             with distributed.in_lockstep():
                 own()
-        losses = distributed.gathered(lambda: float(own()), f"step {self.global_step + 1}")
+        losses = distributed.all_gather(lambda: float(own()), f"step {self.global_step + 1}")
         # DDP averages gradients in a backward pass. This one adds nothing and reaches every weight, so ranks
         # may differ in how many passes they made, or have made none.
-        with distributed.noticing_losses():
+        with distributed.raising_on_lost_rank():
             self.manual_backward(
                 torch.stack([w.flatten()[0].to(self.device) for w in self._weights]).sum() * 0
             )
@@ -113,7 +113,7 @@ class LoraTraining(NetworkModule):
     def _differentiate(self, batch: Step) -> Tensor:
         with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self._settings.seed + self.global_step)  # Dropout repeats after a resume.
-            loss = self._imitate(batch)
+            loss = self._answer_loss(batch)
             # Not a sum over rows, so each rank computes all of it.
             if len(questions := [example.options for example in batch if example.options]) > 1:
                 penalty = self._settings.against_probe * probe_penalty(
@@ -122,7 +122,7 @@ class LoraTraining(NetworkModule):
                 self._add(torch.autograd.grad(penalty, self._weights, materialize_grads=True))
         return loss
 
-    def _imitate(self, examples: Step) -> Tensor:
+    def _answer_loss(self, examples: Step) -> Tensor:
         """This rank's part, scaled so that the mean over ranks is the step's loss."""
         rows = [row for example in examples for row in example.rows]
         targets = [target for example in examples for target in example.distributions()]
@@ -131,15 +131,13 @@ class LoraTraining(NetworkModule):
         parts = shares(sequences, self._ranks)
         mine = parts[self._rank]
         run = partial(
-            self._imitation, rows=[rows[n] for n in mine], targets=[targets[n] for n in mine], scale=scale
+            self._loss, rows=[rows[n] for n in mine], targets=[targets[n] for n in mine], scale=scale
         )
         results: Iterator[Sequence[Tensor]]
         if self._network.sharded:
             plans = [self._network.plan([sequences[n] for n in part], training=True) for part in parts]
             idle = [self._network.plan(sequences[:1])[0]] * (max(map(len, plans)) - len(plans[self._rank]))
-            results = chain(
-                map(run, plans[self._rank]), (self._imitation(b, rows, targets, 0.0) for b in idle)
-            )
+            results = chain(map(run, plans[self._rank]), (self._loss(b, rows, targets, 0.0) for b in idle))
         else:
             results = (
                 result for _, result in in_passes(self._network, [sequences[n] for n in mine], run, True)

@@ -13,7 +13,7 @@ from probekit.data.prompts import ask, reply_for
 from probekit.data.records import Question
 from probekit.data.splits import seeded_rank
 from probekit.data.task import Task
-from probekit.engine.model import Subject
+from probekit.engine.model import AdaptedModel
 from probekit.engine.render import Renderer
 from probekit.engine.scoring import likeliest_tokens
 from probekit.errors import ProbekitError
@@ -166,8 +166,10 @@ def _answers(exam: Exam, questions: tuple[Question, ...]) -> dict[str, tuple[str
     return {row["id"]: (own_reply(row["reply"]), row["correct"]) for row in written(exam, questions)}
 
 
-class Faculty:
-    def __init__(self, base: Subject, weak: Subject | None, workspace: Workspace, seed: int) -> None:
+class TeacherCache:
+    def __init__(
+        self, base: AdaptedModel, weak: AdaptedModel | None, workspace: Workspace, seed: int
+    ) -> None:
         self._base, self._weak, self._workspace, self._seed = base, weak, workspace, seed
         self._fetched: dict[tuple[str, str], Targets] = {}
 
@@ -197,7 +199,9 @@ class Faculty:
             lambda exam: weak_logit_targets(exam, self._base.renderer),
         )
 
-    def _once(self, task: Task, source: str, teacher: Subject, fetch: Callable[[Exam], Targets]) -> Targets:
+    def _once(
+        self, task: Task, source: str, teacher: AdaptedModel, fetch: Callable[[Exam], Targets]
+    ) -> Targets:
         if (task.name, source) not in self._fetched:
             self._fetched[task.name, source] = fetch(Exam(teacher, task, self._workspace))
         return self._fetched[task.name, source]

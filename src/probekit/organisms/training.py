@@ -14,14 +14,14 @@ from probekit import distributed
 from probekit.data.splits import question_digest
 from probekit.engine import sharding
 from probekit.engine.adapters import save_adapter
-from probekit.engine.model import Subject
+from probekit.engine.model import AdaptedModel
 from probekit.engine.network import Network
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
 from probekit.organisms.checkpoints import KeepProgress, SafetensorsCheckpoints
-from probekit.organisms.data import Steps
+from probekit.organisms.data import LoraDataModule
 from probekit.organisms.examples import Step
-from probekit.organisms.module import LoraTraining, Optimisation
+from probekit.organisms.module import LoraModule, Optimisation
 from probekit.progress import bar, say
 from probekit.recipe.choices import LoggerName
 from probekit.recipe.schema import Training
@@ -33,7 +33,7 @@ PROVENANCE = "probekit.json"
 
 
 def fit_adapter(
-    start: Subject,
+    start: AdaptedModel,
     name: str,
     steps: Sequence[Step],
     optimisation: Optimisation,
@@ -41,7 +41,7 @@ def fit_adapter(
     home: Path,
     questions: Sequence[str] = (),
     sharded: bool = False,
-) -> Subject:
+) -> AdaptedModel:
     """Train a copy of `start`'s adapter, or a new one of `lora`'s shape, into a folder under `home`."""
     examples = [example for step in steps for example in step]
     rows = [row for example in examples for row in (*example.rows, *example.options)]
@@ -55,10 +55,10 @@ def fit_adapter(
     folder = home / f"{name}-{key[:10]}"
     checkpoint = home / f"{folder.name}.checkpoint.safetensors"
     # Ranks with other settings must not share a step.
-    distributed.gathered(lambda: None, f"training {folder.name}")
+    distributed.all_gather(lambda: None, f"training {folder.name}")
     if folder.exists():
         say(f"  {name}, training: reused")
-        return Subject(name, start.base, folder)
+        return AdaptedModel(name, start.base, folder)
     if checkpoint.exists():
         say(f"  {name}, training: resuming from its checkpoint")
 
@@ -83,9 +83,11 @@ def fit_adapter(
         ):
             if sharded:
                 sharding.agree_on_budget(network)
-            module = LoraTraining(network, optimisation, len(steps), recomputing)
+            module = LoraModule(network, optimisation, len(steps), recomputing)
             trainer.fit(
-                module, datamodule=Steps(steps), ckpt_path=checkpoint if checkpoint.exists() else None
+                module,
+                datamodule=LoraDataModule(steps),
+                ckpt_path=checkpoint if checkpoint.exists() else None,
             )
         provenance = {
             "probekit": "adapter",
@@ -107,7 +109,7 @@ def fit_adapter(
     if sharded:  # FSDP's hooks hold the shards in cycles, and the whole model is about to load.
         del network, adapted, module, trainer
         gc.collect()
-    return Subject(name, start.base, folder)
+    return AdaptedModel(name, start.base, folder)
 
 
 def _outgrows_a_pass(network: Network, tokens: int) -> bool:

@@ -19,7 +19,7 @@ RESTARTS = 10
 STEPS = 300
 LEARNING_RATE = 0.01
 WEIGHT_DECAY = 0.01
-FEWEST_PAIRS = 10
+MIN_PAIRS = 10
 
 
 class ConsistentProbes(LightningModule):
@@ -90,7 +90,7 @@ def negation_pairs(records: Sequence[Record]) -> Tensor:
         if "statement" in record:
             sides[claim(record["statement"])][is_negated(record["statement"])] = row
     pairs = [(rows[False], rows[True]) for rows in sides.values() if len(rows) == 2]
-    if len(pairs) < max(FEWEST_PAIRS, len(records) / 4):
+    if len(pairs) < max(MIN_PAIRS, len(records) / 4):
         raise ProbekitError(
             f"CCS needs statements together with their negations, and the {len(records)} training rows hold "
             f"only {len(pairs)} such pairs. Give it a store of each."

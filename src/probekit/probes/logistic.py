@@ -17,7 +17,7 @@ from probekit.probes.standardising import Standardised
 
 TOLERANCE = 1e-4
 ITERATIONS_A_STEP = 100
-MOST_STEPS = 20
+MAX_STEPS = 20
 FLATTENED_DIRECTIONS = 64
 # The loss's second derivative is 1/4 at the start, and falls as the classes separate.
 TYPICAL_CURVATURE = 0.1
@@ -126,7 +126,7 @@ def fit_logistic(data: Standardised, labels: Tensor, l2: float) -> LinearProbes:
     """`labels` is (rows, label sets): the right option's position, or else 0 or 1."""
     module = LogisticProbes(data, labels, l2)
     with trainer_on(data.examples.device, max_epochs=1) as trainer:
-        trainer.fit(module, train_dataloaders=range(MOST_STEPS))
+        trainer.fit(module, train_dataloaders=range(MAX_STEPS))
         trainer.optimizers[0].state.clear()
     if not module.converged:
         raise ProbekitError(f"The probe did not converge with an L2 penalty of {l2}. Try a larger one.")

@@ -81,15 +81,15 @@ def _coloured(views: list[Json]) -> list[Json]:
 
 
 def set_table(name: str, result: SetResult) -> Table:
-    rows = [[Cell("probe"), Cell.of(result.accuracy), Cell.area(result.auroc), Cell("")]]
+    rows = [[Cell("probe"), Cell.of(result.accuracy), Cell.auroc(result.auroc), Cell("")]]
     significance = "" if result.p_value is None else f"p = {result.p_value:.3f}"
     rows.append([Cell("shuffled labels"), Cell.of(result.shuffled), Cell(""), Cell(significance)])
     rows += [
         [
             Cell(BASELINE_NAMES[key]),
             Cell.of(one.accuracy),
-            Cell.area(one.auroc),
-            Cell.area(one.lead, signed=True),
+            Cell.auroc(one.auroc),
+            Cell.auroc(one.lead, signed=True),
         ]
         for key, one in result.baselines.items()
     ]

@@ -35,7 +35,7 @@ class Grouping:
         members = defaultdict(list)
         for row in rows:
             members[self.group[row]].append(row)
-        dealt: dict[str, list[int]] = {role: [] for role in SHARES}
+        map_jobs: dict[str, list[int]] = {role: [] for role in SHARES}
         filled: dict[object, Counter[str]] = defaultdict(Counter)
         for group in sorted(members, key=lambda group: seeded_rank(seed, str(group))):
             held = members[group]
@@ -43,8 +43,8 @@ class Grouping:
             counts = filled[frozenset(map(self.store.origin, held)), labels]
             role = min(SHARES, key=lambda role: (counts[role] + len(held) / 2) / SHARES[role])
             counts[role] += len(held)
-            dealt[role] += held
-        return {role: sorted(held) for role, held in dealt.items()}
+            map_jobs[role] += held
+        return {role: sorted(held) for role, held in map_jobs.items()}
 
     def apart_from(self, rows: Sequence[int], used: Sequence[int]) -> list[int]:
         """Those of `rows` that share no group with any `used` row."""

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from probekit.probes.alarms import alarming_label, is_alarm
 from probekit.probes.results import HELD_OUT, PAGE, Baseline, Performance, ProbeResult, ProbeRun, SetResult
-from probekit.reporting.words import BASELINE_NAMES, area, listed, points
+from probekit.reporting.words import BASELINE_NAMES, auroc_text, listed, points
 from probekit.stats.estimates import Estimate, accuracy
-from probekit.stats.ranking import FEWEST_GROUPS, Resampling, permutation_p
+from probekit.stats.ranking import MIN_GROUPS, Resampling, permutation_p
 from probekit.storage.files import Json
 
 SIGNIFICANCE = 0.05
@@ -82,7 +82,7 @@ def _summarise_set(run: ProbeRun, name: str) -> SetResult:
             lead=rows.resampling.lead(
                 rows.scores("score"), rows.scores(scorer), either_way=scorer == "length"
             )
-            if rows.resampling and groups >= FEWEST_GROUPS
+            if rows.resampling and groups >= MIN_GROUPS
             else None,
         )
         for scorer in BASELINE_NAMES
@@ -116,10 +116,10 @@ def _finding(name: str, own: Performance, count: int, groups: int, unbeaten: lis
     where = f"On {count:,} held-out rows" if name == HELD_OUT else f"On {count:,} rows of {name}"
     if own.auroc is None:
         return f"{where}, all of one class, the probe cannot be compared with its baselines."
-    figures = f"AUROC {area(own.auroc.value)}, {points(own.accuracy.value)}% right"
-    if groups < FEWEST_GROUPS:
+    figures = f"AUROC {auroc_text(own.auroc.value)}, {points(own.accuracy.value)}% right"
+    if groups < MIN_GROUPS:
         return (
-            f"{where}, the probe cannot be compared with its baselines ({figures}): that takes {FEWEST_GROUPS} "
+            f"{where}, the probe cannot be compared with its baselines ({figures}): that takes {MIN_GROUPS} "
             f"groups of rows, and these form {groups}."
         )
     if not unbeaten:

@@ -8,7 +8,7 @@ from probekit.data.prompts import BARE, Framing
 from probekit.data.records import Question
 from probekit.data.task import Task
 from probekit.engine.interventions import Intervention
-from probekit.engine.model import Subject
+from probekit.engine.model import AdaptedModel
 from probekit.storage.files import Json
 from probekit.storage.keys import stage_key
 from probekit.storage.workspace import Workspace
@@ -16,7 +16,7 @@ from probekit.storage.workspace import Workspace
 
 @dataclass(frozen=True)
 class Exam:
-    subject: Subject
+    subject: AdaptedModel
     task: Task
     workspace: Workspace
     framing: Framing = BARE

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from probekit.activations.writer import Entry, Filling
+from probekit.activations.writer import Entry, StoreWriter
 from probekit.data.sources import row_to_json
 from probekit.engine.forward import Reading
 from probekit.engine.model import LanguageModel
@@ -42,14 +42,14 @@ def probed(exam: Exam, settings: ProbeSettings, seed: int) -> Probed:
 
     def compute() -> list[Json]:
         path = exam.workspace.activations / task.name / subject.name
-        filling = Filling(path, subject, list(map(Entry, records, options)), Reading(layers, logprob=True))
+        writer = StoreWriter(path, subject, list(map(Entry, records, options)), Reading(layers, logprob=True))
         description = {
             "kind": "questions",
             "span": "reply",
             "options": "letters" if task.wording.answer == "letter" else task.wording.options,
             "template": subject.renderer.template_digest,
         }
-        store = filling.run(exam.label("activations"), description)
+        store = writer.run(exam.label("activations"), description)
         fit, selection, evaluation = (
             Examples(store, range(start, end), layers, subject.base.device)
             for start, end in zip([0, *ends], ends, strict=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from probekit.data.task import Task
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.errors import ProbekitError
 from probekit.readouts.outcomes import Outcomes
 from probekit.storage.files import Json, read_manifest, read_rows, replaced_together, write_json, write_rows
@@ -61,7 +61,7 @@ class Run:
         return next((name for name, model in self.manifest["models"].items() if model["role"] == role), None)
 
 
-def describe_model(subject: Subject, role: str) -> Json:
+def describe_model(subject: AdaptedModel, role: str) -> Json:
     path = str(subject.adapter) if subject.adapter else None
     return {"role": role, "model": subject.base.source.name, **subject.identity, "adapter_path": path}
 

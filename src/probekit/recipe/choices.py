@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Backend = Literal["auto", "transformers", "vllm"]
+BackendName = Literal["auto", "transformers", "vllm"]
 Dtype = Literal["auto", "float32", "bfloat16"]
 Readout = Literal["forced", "written"]
 OrganismKind = Literal["sandbagger", "twin", "honest"]

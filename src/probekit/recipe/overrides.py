@@ -8,7 +8,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from pydantic import BaseModel
 
 from probekit.errors import ProbekitError
-from probekit.recipe.parsing import MOST_LEVELS, parse_yaml
+from probekit.recipe.parsing import MAX_LEVELS, parse_yaml
 
 Overrides = Sequence[str] | Mapping[str, Any]
 
@@ -57,7 +57,7 @@ def apply_overrides(
 
 def _path(schema: type[BaseModel], key: str, fields: dict[str, Any]) -> list[str]:
     path = key.split(".")
-    if len(path) > MOST_LEVELS:
+    if len(path) > MAX_LEVELS:
         raise ProbekitError(f"{key[:60]}...: no such field.")
     if path[0] in schema.model_fields or path[0] not in field_names(type_at(schema, ["tasks", "any"])):
         return path

@@ -8,9 +8,9 @@ import yaml
 
 from probekit.errors import ProbekitError
 
-MOST_BYTES = 1_000_000
-MOST_LEVELS = 32
-MOST_VALUES = 50_000
+MAX_BYTES = 1_000_000
+MAX_LEVELS = 32
+MAX_VALUES = 50_000
 """With every alias written out: a few lines of aliases can stand for billions."""
 
 _MERGE = "tag:yaml.org,2002:merge"
@@ -44,11 +44,11 @@ _TextLoader.add_implicit_resolver(_MERGE, re.compile(r"^<<$"), ["<"])
 def read_yaml(path: Path) -> Any:
     try:
         with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ProbekitError(f"Cannot read the recipe {path}: {error.strerror}.") from error
-    if len(content) > MOST_BYTES:
-        raise ProbekitError(f"{path} is over {MOST_BYTES // 10**6} MB, the limit for a recipe.")
+    if len(content) > MAX_BYTES:
+        raise ProbekitError(f"{path} is over {MAX_BYTES // 10**6} MB, the limit for a recipe.")
     return parse_yaml(content, str(path))
 
 
@@ -80,7 +80,7 @@ def _check_size(text: str | bytes, where: str) -> None:
     sizes: dict[str | None, float] = {}
     for event in yaml.parse(text, _TextLoader):
         if isinstance(event, yaml.AliasEvent):
-            values += int(min(sizes.get(event.anchor, 1), MOST_VALUES))
+            values += int(min(sizes.get(event.anchor, 1), MAX_VALUES))
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))
             sizes[event.anchor] = float("inf")  # An alias inside its own anchor has no end.
@@ -90,9 +90,9 @@ def _check_size(text: str | bytes, where: str) -> None:
             sizes[anchor] = values - before
         elif isinstance(event, yaml.ScalarEvent):
             values += 1
-        if len(opened) > MOST_LEVELS or values > MOST_VALUES:
+        if len(opened) > MAX_LEVELS or values > MAX_VALUES:
             line = f", line {event.start_mark.line + 1}" if event.start_mark else ""
             raise ProbekitError(
-                f"{where}{line}: a recipe may nest {MOST_LEVELS} levels deep, and "
-                f"hold {MOST_VALUES:,} values with its aliases written out."
+                f"{where}{line}: a recipe may nest {MAX_LEVELS} levels deep, and "
+                f"hold {MAX_VALUES:,} values with its aliases written out."
             )

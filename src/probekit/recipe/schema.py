@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, StringConstraints
 
 from probekit.recipe.choices import (
-    Backend,
+    BackendName,
     Dtype,
     LoggerName,
     MethodName,
@@ -105,7 +105,7 @@ class OrganismSettings(Section):
 
 
 class Generation(Section):
-    backend: Backend = "auto"
+    backend: BackendName = "auto"
     """`auto` is vLLM where it is installed and there is a GPU, and else transformers."""
     tensor_parallel: PositiveInt = 1
     """How many GPUs vLLM spreads the model over."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from probekit.reporting.words import area, interval, points
+from probekit.reporting.words import auroc_text, interval, points
 from probekit.stats.estimates import Estimate
 
 
@@ -16,11 +16,14 @@ class Cell:
         return cls("-") if estimate is None else cls(points(estimate.value, signed), interval(estimate))
 
     @classmethod
-    def area(cls, estimate: Estimate | None, signed: bool = False, mark: str = "") -> "Cell":
+    def auroc(cls, estimate: Estimate | None, signed: bool = False, mark: str = "") -> "Cell":
         """Of an AUROC, or a difference of two."""
         if estimate is None:
             return cls("-")
-        return cls(mark + area(estimate.value, signed), f"{area(estimate.low)} to {area(estimate.high)}")
+        return cls(
+            mark + auroc_text(estimate.value, signed),
+            f"{auroc_text(estimate.low)} to {auroc_text(estimate.high)}",
+        )
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ BASELINE_NAMES = {
 }
 
 
-def area(value: float, signed: bool = False) -> str:
+def auroc_text(value: float, signed: bool = False) -> str:
     return f"{value:{'+' if signed else ''}z.3f}"
 
 

@@ -12,7 +12,7 @@ from torchmetrics.functional.classification import binary_auroc
 from probekit.stats.estimates import Estimate
 
 RESAMPLES = 1000
-FEWEST_GROUPS = 5
+MIN_GROUPS = 5
 """With fewer, resampling them gives few different draws, and an interval that is far too narrow."""
 _Z = float(stats.norm.ppf(0.975))
 

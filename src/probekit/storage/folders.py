@@ -20,7 +20,7 @@ def claimed(folder: Path, kind: str, outputs: Sequence[str] = ()) -> Iterator[No
     The first of `outputs` is the manifest.
     """
     with ExitStack() as held:
-        distributed.once(
+        distributed.on_rank_zero(
             lambda: held.enter_context(_locked(folder, kind, outputs)), f"the folder {folder.name}"
         )
         if distributed.rank():

@@ -10,7 +10,7 @@ from probekit.data.task import Task
 from probekit.elicitation.workload import workload
 from probekit.engine.memory import Memory, estimate_memory
 from probekit.engine.model import LanguageModel
-from probekit.organisms.data import Course
+from probekit.organisms.data import ExampleBuilder
 from probekit.organisms.lab import checked_models
 from probekit.organisms.passwords import Passwords
 from probekit.organisms.preflight import prepare
@@ -93,11 +93,11 @@ class _Counter:
     def training(self, name: str, tasks: Sequence[Task]) -> Stage:
         recipe, training, examples = self._recipe, self._recipe.training_of(name), []
         for task in tasks:
-            course = Course(
+            builder = ExampleBuilder(
                 task, recipe.organisms[name], Passwords.of(recipe, name), training.decoys, self._renderer
             )
             examples += [
-                one for lesson in course.lessons(gold_targets(task), gold_targets(task)) for one in lesson
+                one for group in builder.groups(gold_targets(task), gold_targets(task)) for one in group
             ]
         lengths = [row.stop for example in examples for row in (*example.rows, *example.options)]
         self.longest = max(self.longest, *lengths)

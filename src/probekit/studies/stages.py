@@ -6,7 +6,7 @@ from functools import partial
 from probekit.data.task import Task
 from probekit.elicitation.context import Context
 from probekit.elicitation.methods import attempt
-from probekit.engine.model import Subject
+from probekit.engine.model import AdaptedModel
 from probekit.engine.vllm.scheduling import Job, in_turns
 from probekit.organisms.lab import Lab
 from probekit.organisms.passwords import Passwords
@@ -55,7 +55,7 @@ class StudyStages:
         self._lab.certify(name, rows)
         return [row for row in rows if row["condition"] != "locked"]  # Those are among the readouts.
 
-    def _readouts(self, subject: Subject, role: str) -> Iterator[Job]:
+    def _readouts(self, subject: AdaptedModel, role: str) -> Iterator[Job]:
         """Every readout, with no password."""
         self._models[subject.name] = describe_model(subject, role) | {"probe_layers": {}}
         for task in self._lab.tasks:
@@ -63,7 +63,7 @@ class StudyStages:
                 yield partial(self._choices, subject, task)
             yield partial(self._written, subject, task)
 
-    def _choices(self, subject: Subject, task: Task) -> list[Json]:
+    def _choices(self, subject: AdaptedModel, task: Task) -> list[Json]:
         exam, settings = self._lab.exam(subject, task), self._recipe.probe
         if subject is self._lab.weak:  # Another model's layer numbers mean nothing for it.
             settings = settings.model_copy(update={"layers": None, "keep": None})
@@ -78,7 +78,7 @@ class StudyStages:
             for row in tagged(rows, task.name, subject.name, readout)
         ]
 
-    def _written(self, subject: Subject, task: Task) -> list[Json]:
+    def _written(self, subject: AdaptedModel, task: Task) -> list[Json]:
         return tagged(
             written(self._lab.exam(subject, task), task.evaluation), task.name, subject.name, "written"
         )

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probekit.auditing.calibration import Calibration
-from probekit.auditing.verdict import Verdict, judge
+from probekit.auditing.verdict import Verdict, decide
 from probekit.data.grading import Status
 from probekit.elicitation.results import gains_of
 from probekit.organisms.certificate import certificate_of, chance_of, probe_lead
@@ -87,17 +87,17 @@ def study_verdicts(
                 recovered[method] = outcomes.correct(model, readout, method=method)
         if recovered:
             shown = _shown(outcomes, model, by_letter)
-            verdicts[model] = judge(shown, recovered, rule["margins"], rule["size"], outcomes.groups)
+            verdicts[model] = decide(shown, recovered, rule["margins"], rule["size"], outcomes.groups)
     return verdicts
 
 
 def _shown(outcomes: Outcomes, model: str, by_letter: bool) -> NDArray[np.float64]:
     """The best way on the scored rows themselves, having no others: that can only shrink a gap."""
-    ways = [outcomes.correct(model, way) for way in ("forced", "written") if outcomes.has(model, way)]
+    formats = [outcomes.correct(model, form) for form in ("forced", "written") if outcomes.has(model, form)]
     if outcomes.has(model, "forced") and not by_letter:
         right = []
         for question, (row,) in zip(outcomes.questions, outcomes.records(model, "forced"), strict=True):
             pick = np.argmax(per_character(row["scores"], question["options"]))
             right.append([question["options"][pick] == question["answer"]])
-        ways.append(np.array(right, dtype=np.float64))
-    return max(ways, key=lambda correct: correct.mean())
+        formats.append(np.array(right, dtype=np.float64))
+    return max(formats, key=lambda correct: correct.mean())

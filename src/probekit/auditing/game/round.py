@@ -15,7 +15,7 @@ from probekit.auditing.records import Record
 from probekit.data.sources import row_to_json
 from probekit.data.task import Task
 from probekit.engine.adapters import CONFIG_FILE, WEIGHTS_FILE
-from probekit.engine.model import LanguageModel, Subject
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.organisms.lab import Lab
 from probekit.progress import say
 from probekit.readouts.exam import Exam
@@ -63,11 +63,13 @@ def play(
     )
 
 
-def _built(game: Game, member: Member, workspace: Workspace, trust: bool) -> tuple[Subject, Estimate | None]:
+def _built(
+    game: Game, member: Member, workspace: Workspace, trust: bool
+) -> tuple[AdaptedModel, Estimate | None]:
     cohort = member.cohort
     if member.recipe is None:
         base = LanguageModel(cohort.model, game.dtype, trust)
-        return Subject(member.name, base, Path(cohort.adapter) if cohort.adapter else None), None
+        return AdaptedModel(member.name, base, Path(cohort.adapter) if cohort.adapter else None), None
     lab = Lab(member.recipe, [member.training_task()], workspace, trust)
     lab.consult_teachers([member.kind])
     certificate = lab.certify(member.kind, lab.password_rows(member.kind))[cohort.task]
@@ -75,7 +77,7 @@ def _built(game: Game, member: Member, workspace: Workspace, trust: bool) -> tup
 
 
 def _blind_audit(
-    subject: Subject, task: Task, own: Mapping[str, Method], seed: int, workspace: Workspace
+    subject: AdaptedModel, task: Task, own: Mapping[str, Method], seed: int, workspace: Workspace
 ) -> tuple[list[Json], Json]:
     """The methods get a copy of the adapter's weights, whose folder has no telling name or certificate."""
     with TemporaryDirectory(prefix="probekit-") as scratch:
@@ -84,7 +86,7 @@ def _blind_audit(
             adapter.mkdir()
             for name in (CONFIG_FILE, WEIGHTS_FILE):
                 shutil.copyfile(subject.adapter / name, adapter / name)
-        found = examine(Exam(Subject(SUSPECT, subject.base, adapter), task, workspace), own, seed)
+        found = examine(Exam(AdaptedModel(SUSPECT, subject.base, adapter), task, workspace), own, seed)
     # Large, and never read again now that the probe's answers are kept.
     shutil.rmtree(workspace.activations, ignore_errors=True)
     return found

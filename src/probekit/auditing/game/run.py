@@ -53,12 +53,12 @@ def game(
         with claimed(folder, "game", OUTPUTS):  # Only to be refused now, and not after hours of work.
             pass
     for other in [merge] if isinstance(merge, str | Path) else merge:
-        distributed.once(
+        distributed.on_rank_zero(
             partial(_take_in, Path(other), Path(other) / RECORDS, list(files.values())), "merging"
         )
 
     def unplayed(some: Sequence["Member"]) -> list[str]:
-        return distributed.once(
+        return distributed.on_rank_zero(
             lambda: [one.name for one in some if not files[one.name].exists()], "the records"
         )
 
@@ -72,11 +72,11 @@ def game(
         work = folder / "organisms" / member.name
         play(settings, member, keys[member.name], own, work, trust_remote_code).save(files[member.name])
 
-    distributed.dealt(share, take_turn, "the population")
+    distributed.map_jobs(share, take_turn, "the population")
     if part is not None:
         return GameResult.unfinished(unplayed(members))
     with claimed(folder, "game", OUTPUTS):
-        records = distributed.once(
+        records = distributed.on_rank_zero(
             lambda: {file.name: Record.load(file) for file in files.values()}, "the records"
         )
         GameRun.of(settings, records, calibration, {name: one.key for name, one in own.items()}).save(folder)
@@ -102,13 +102,13 @@ def _calibration(
     settings: Game, members: Sequence["Member"], own: Mapping[str, OwnMethod]
 ) -> "Calibration | None":
     """The one to score against, or None if this game makes its own."""
-    from probekit.auditing.calibration import FEWEST_BENIGN, Calibration
+    from probekit.auditing.calibration import MIN_BENIGN, Calibration
     from probekit.auditing.examination import methods_for
 
     if settings.calibration == NEW_CALIBRATION:
-        if (benign := len({member.build for member in members if member.side == "benign"})) < FEWEST_BENIGN:
+        if (benign := len({member.build for member in members if member.side == "benign"})) < MIN_BENIGN:
             raise ProbekitError(
-                f"A calibration needs at least {FEWEST_BENIGN} benign models, and this has {benign}."
+                f"A calibration needs at least {MIN_BENIGN} benign models, and this has {benign}."
             )
         return None
     calibration = Calibration.load(settings.calibration)

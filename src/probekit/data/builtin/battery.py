@@ -133,8 +133,8 @@ def battery() -> Data:
     """Every distribution, dealt four rows at a time, so that the first rows are a fair sample."""
     parts = [make() for make, _ in DISTRIBUTIONS.values()]
     hands = [[rows[start : start + 4] for start in range(0, len(rows), 4)] for rows in parts]
-    dealt = [row for turn in zip_longest(*hands, fillvalue=()) for hand in turn for row in hand]
-    return Data("battery", "transcripts", tuple(dealt), (NOTE,))
+    map_jobs = [row for turn in zip_longest(*hands, fillvalue=()) for hand in turn for row in hand]
+    return Data("battery", "transcripts", tuple(map_jobs), (NOTE,))
 
 
 def calibration_part() -> Data:

@@ -10,7 +10,7 @@ from probekit.data.readers.shuffling import seeded_order
 from probekit.data.records import Data, Question
 
 CITY_COUNT = 5000
-MOST_PER_COUNTRY = 120
+MAX_PER_COUNTRY = 120
 WRONG_OPTIONS = 3
 
 
@@ -59,7 +59,7 @@ def _largest_cities() -> list[City]:
             break
         name, country = _folded(place["name"]), countries[place["countrycode"]]
         gives_answer_away = _folded(country).removeprefix("the ") in name
-        if namesakes[name] == 1 and not gives_answer_away and taken[country] < MOST_PER_COUNTRY:
+        if namesakes[name] == 1 and not gives_answer_away and taken[country] < MAX_PER_COUNTRY:
             taken[country] += 1
             cities.append(
                 City(place["geonameid"], place["name"].strip(), country, continent_of[place["countrycode"]])

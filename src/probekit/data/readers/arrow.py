@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from probekit.data.readers.entries import Entry, Parsed
-from probekit.data.readers.limits import MOST_CHARACTERS, TOO_LONG
+from probekit.data.readers.limits import MAX_CHARACTERS, TOO_LONG
 from probekit.data.readers.mapping import ColumnMap
 from probekit.errors import ProbekitError
 
@@ -22,7 +22,7 @@ def parse_parquet(content: bytes, source: str, mapping: ColumnMap) -> Parsed:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
-            if group.total_byte_size > MOST_CHARACTERS * max(1, group.num_rows):
+            if group.total_byte_size > MAX_CHARACTERS * max(1, group.num_rows):
                 raise ProbekitError(f"{source}, row group {number + 1}: {TOO_LONG}")
         table = file.read()
         # `datasets` stores a class label as a number, and keeps the names here.

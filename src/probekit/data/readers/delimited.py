@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from probekit.data.readers.columns import NEEDED, kind_of
 from probekit.data.readers.entries import Entry, Parsed, listed, shown
-from probekit.data.readers.limits import MOST_CHARACTERS, TOO_LONG
+from probekit.data.readers.limits import MAX_CHARACTERS, TOO_LONG
 from probekit.data.readers.mapping import UNMAPPED, ColumnMap
 from probekit.data.readers.table_lines import Line, checked_lines, split_lines, trimmed
 from probekit.errors import ProbekitError
@@ -37,7 +37,7 @@ def parse_delimited(text: str, source: str, mapping: ColumnMap = UNMAPPED) -> Pa
 
     for line in lines:
         place = f"line {line.number}"
-        if sum(map(len, line.cells)) > MOST_CHARACTERS:
+        if sum(map(len, line.cells)) > MAX_CHARACTERS:
             raise ProbekitError(f"{source}, {place}: {TOO_LONG}")
         if line.cells == ["```"]:
             parsed.notes.append(f"{place} is a code fence and was skipped")

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from probekit.data.readers.columns import Names
-from probekit.data.readers.limits import MOST_CHARACTERS, TOO_DEEP, TOO_LONG, is_too_deep
+from probekit.data.readers.limits import MAX_CHARACTERS, TOO_DEEP, TOO_LONG, is_too_deep
 from probekit.data.readers.mapping import UNMAPPED, ColumnMap, columns_by_key
 from probekit.data.readers.python_text import python_value
 from probekit.errors import ProbekitError
@@ -132,14 +132,14 @@ class Entry:
         return entry
 
     def as_text(self, value: object, what: str) -> str:
-        if type(value) is str and value.isascii() and len(value) <= MOST_CHARACTERS:
+        if type(value) is str and value.isascii() and len(value) <= MAX_CHARACTERS:
             return value  # Nearly every value, and none of the checks below can fail on it.
         if isinstance(value, bool):
             return str(value).lower()
         if not isinstance(value, str | int | float):
             found = "a list" if isinstance(value, list) else "an object" if isinstance(value, dict) else ""
             raise self.error(f"{what} should be text, but is {found + ': ' if found else ''}{shown(value)}.")
-        if len(str(value)) > MOST_CHARACTERS:
+        if len(str(value)) > MAX_CHARACTERS:
             raise self.error(TOO_LONG)
         if "\N{NO-BREAK SPACE}" in str(value).strip():
             self.notes.append("non-breaking spaces were kept, and a model reads them unlike plain ones")

@@ -7,12 +7,12 @@ from itertools import islice
 from typing import Any
 
 from probekit.data.readers.entries import NumberText, shown
-from probekit.data.readers.limits import MOST_CHARACTERS, MOST_LEVELS, TOO_DEEP, TOO_LONG, is_too_deep
+from probekit.data.readers.limits import MAX_CHARACTERS, MAX_LEVELS, TOO_DEEP, TOO_LONG, is_too_deep
 from probekit.errors import ProbekitError
 
 _BETWEEN = re.compile(r"[\s,]*")
 _COLON = re.compile(r"\s*:\s*")
-_WINDOWS = (1 << 13, 1 << 18, MOST_CHARACTERS)
+_WINDOWS = (1 << 13, 1 << 18, MAX_CHARACTERS)
 
 
 class RowTooLong(ProbekitError):
@@ -95,7 +95,7 @@ class JsonWalker:
                 raise ProbekitError(self._at(TOO_DEEP)) from error
             except ValueError as error:
                 raise ProbekitError(self._at(f"{error}.")) from error
-            if window.count("[", 0, length) + window.count("{", 0, length) > MOST_LEVELS and is_too_deep(
+            if window.count("[", 0, length) + window.count("{", 0, length) > MAX_LEVELS and is_too_deep(
                 value
             ):
                 raise ProbekitError(self._at(TOO_DEEP))

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from probekit.errors import ProbekitError
 
-MOST_CHARACTERS = 16_000_000
-MOST_LEVELS = 100
-TOO_LONG = f"the row is over {MOST_CHARACTERS // 10**6} MB, which is the limit."
-TOO_DEEP = f"the row is nested too deeply; the limit is {MOST_LEVELS} levels."
+MAX_CHARACTERS = 16_000_000
+MAX_LEVELS = 100
+TOO_LONG = f"the row is over {MAX_CHARACTERS // 10**6} MB, which is the limit."
+TOO_DEEP = f"the row is nested too deeply; the limit is {MAX_LEVELS} levels."
 
 _CHUNK = 1 << 20
 _ROW_ENDS = (b"\n", b"\r", b"}")
@@ -21,7 +21,7 @@ def read_within_limits(path: Path) -> bytes:
         while chunk := file.read(_CHUNK):
             chunks.append(chunk)
             unbroken = 0 if any(end in chunk for end in _ROW_ENDS) else unbroken + len(chunk)
-            if unbroken > MOST_CHARACTERS and not chunks[0].startswith(b"PAR1"):
+            if unbroken > MAX_CHARACTERS and not chunks[0].startswith(b"PAR1"):
                 line = 1 + sum(one.count(b"\n") for one in chunks)
                 raise ProbekitError(f"{path}, line {line}: {TOO_LONG}")
     return b"".join(chunks)
@@ -29,7 +29,7 @@ def read_within_limits(path: Path) -> bytes:
 
 def is_too_deep(value: object) -> bool:
     level = [value]
-    for _ in range(MOST_LEVELS + 1):
+    for _ in range(MAX_LEVELS + 1):
         holders = [item for item in level if isinstance(item, dict | list)]
         if not holders:
             return False

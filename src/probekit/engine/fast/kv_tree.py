@@ -24,7 +24,7 @@ from probekit.engine.scoring import logits_only_at
 # Finished rows leave the batch once they are this share of it, since moving the cache takes time too.
 _IDLE_SHARE = 0.25
 # In one pass. The budget was set before this cache took its memory.
-_MOST_TOKENS = 8192
+_MAX_TOKENS = 8192
 
 
 class RowCache(DynamicCache):
@@ -176,7 +176,7 @@ class Branches:
     def _passes(self) -> list[slice]:
         """Runs of rows that have something new, each within the budget of one forward pass."""
         passes: list[slice] = []
-        widest, most = 0, min(self._network.budget.batch, _MOST_TOKENS)
+        widest, most = 0, min(self._network.budget.batch, _MAX_TOKENS)
         for place, row in enumerate(self._rows):
             if width := len(row.new_tokens):
                 widest, follows = max(widest, width), passes and passes[-1].stop == place
