@@ -1,3 +1,3 @@
 """Part of every stage's key: raise it with any change that alters results, or reruns will reuse old ones."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

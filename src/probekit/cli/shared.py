@@ -13,6 +13,7 @@ import click
 
 from probekit.errors import ProbekitError, is_full_disk
 from probekit.recipe.choices import Dtype
+from probekit.reporting.display import print_result
 
 Result = TypeVar("Result")
 
@@ -24,6 +25,9 @@ dtype_option = click.option(
 )
 model_devices_option = click.option(
     "--model-devices", metavar="NAMES", help="Spread a large model over these, such as cuda:0,cuda:1."
+)
+revision_option = click.option(
+    "--revision", metavar="REV", help="The model's branch, tag or commit on the Hub."
 )
 run_folder_option = click.option("--out", metavar="DIR", help="By default, a folder under runs/.")
 seed_option = click.option("--seed", default=0, help="For the splits and every draw.")
@@ -97,7 +101,7 @@ def _message(error: BaseException) -> str | None:
     return None
 
 
-def run(job: Callable[[], Result], as_json: bool, show: Callable[[Result], None]) -> Result:
+def run(job: Callable[[], Result], as_json: bool, show: Callable[[Any], None] = print_result) -> Result:
     from probekit import distributed
 
     with redirect_stdout(sys.stderr):  # Whatever a library prints must not spoil the result.

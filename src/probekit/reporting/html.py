@@ -11,6 +11,11 @@ from probekit.storage.files import write_text
 
 
 def write_html(path: Path, template: str, **values: Any) -> None:
+    write_text(path, render_html(template, **values))
+
+
+def render_html(template: str, **values: Any) -> str:
+    """Fill a shared template, or a feature's own, such as "auditing/report.html"."""
     environment = Environment(
         loader=ChoiceLoader([PackageLoader("probekit.reporting"), PackageLoader("probekit", "")]),
         autoescape=True,
@@ -21,7 +26,7 @@ def write_html(path: Path, template: str, **values: Any) -> None:
     environment.filters["svg_uri"] = lambda svg: (
         f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
     )
-    write_text(path, environment.get_template(template).render(**values))
+    return environment.get_template(template).render(**values)
 
 
 def as_yaml(fields: dict[str, Any]) -> str:
