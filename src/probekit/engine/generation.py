@@ -1,6 +1,7 @@
-"""The engine's second operation: greedy generation, with the prompts' shared prefixes computed once."""
+"""The engine's second operation: generation, with the prompts' shared prefixes computed once."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +38,35 @@ class Generated:
     """False where the reply ran out of tokens."""
 
 
+@dataclass(frozen=True)
+class Sampling:
+    """Draws each token from the model's whole distribution, in place of taking the likeliest.
+
+    For several samples of a prompt, repeat it. A sample depends on the seed, the prompt and which repeat of it
+    this is, and not on the other prompts, the batches or the ranks.
+    """
+
+    temperature: float
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.temperature < float("inf"):
+            raise ProbekitError(f"The temperature is {self.temperature}, and must be a number above 0.")
+
+    def draws(self, prompts: Sequence[Tokens], count: int) -> Tensor:
+        """(prompts, count): a uniform number for each token of each reply."""
+        repeats, draws = Counter[str](), np.empty((len(prompts), count), dtype=np.float32)
+        for row, prompt in enumerate(prompts):
+            repeats[name := digest(prompt)] += 1
+            stream = np.random.default_rng(list(digest(self.seed, name, repeats[name]).encode()))
+            draws[row] = stream.random(count, dtype=np.float32)
+        return torch.from_numpy(draws)
+
+
+Choose = Callable[[Tensor, list[int], int], Tensor]
+"""From logits, the prompts that they continue and the tokens that each has written, to the next tokens."""
+
+
 class Ending:
     def __init__(self, renderer: Renderer, declared_eos: int | list[int] | None, one_line: bool) -> None:
         declared = declared_eos if isinstance(declared_eos, list) else [declared_eos]
@@ -59,27 +89,46 @@ def generate(
     max_new_tokens: int,
     one_line: bool = False,
     advance: Advance = lambda _: None,
+    sampling: Sampling | None = None,
 ) -> list[Generated]:
-    """Continue each prompt until it ends its turn or, with `one_line`, its first line."""
+    """Continue each prompt until it ends its turn or, with `one_line`, its first line. Greedy by default."""
+    draws = sampling.draws(prompts, max_new_tokens) if sampling else torch.empty(0)
+
+    def choose(logits: Tensor, rows: list[int], written: int) -> Tensor:
+        likeliest = next_tokens(logits)
+        if sampling is None:
+            return likeliest
+        totals = (logits.float() / sampling.temperature).softmax(-1).cumsum(-1)
+        drawn = (1 - draws[rows, written, None].to(totals.device)) * totals[:, -1:]
+        return torch.searchsorted(totals, drawn)[:, 0]
+
     ending = Ending(renderer, network.module.generation_config.eos_token_id, one_line)
     step = for_all_ranks(advance)
     by_length = np.argsort([len(prompt) for prompt in prompts], kind="stable")
     return distributed.shared(
         np.argsort(by_length).tolist(),
-        lambda rows: _in_batches(network, [prompts[row] for row in rows], max_new_tokens, ending, step),
+        lambda rows: _in_batches(
+            network, [prompts[row] for row in rows], max_new_tokens, ending, step, _among(rows, choose)
+        ),
         f"prompts {digest(list(prompts))}" if distributed.count() > 1 else "",
     )
 
 
+def _among(rows: Sequence[int], choose: Choose) -> Choose:
+    return lambda logits, some, written: choose(logits, [rows[row] for row in some], written)
+
+
 def _in_batches(
-    network: Network, prompts: Sequence[Tokens], limit: int, ending: Ending, advance: Advance
+    network: Network, prompts: Sequence[Tokens], limit: int, ending: Ending, advance: Advance, choose: Choose
 ) -> list[Generated]:
     order, most = sorted(range(len(prompts)), key=lambda row: -len(prompts[row])), len(prompts)
     results: dict[int, Generated] = {}
     while (start := len(results)) < len(order):
         rows = order[start : start + min(most, _rows_that_fit(network, len(prompts[order[start]]) + limit))]
         try:
-            replies = decode(network, [prompts[row] for row in rows], limit, ending.is_over)
+            replies = decode(
+                network, [prompts[row] for row in rows], limit, ending.is_over, _among(rows, choose)
+            )
         except (RuntimeError, MemoryError) as error:
             if len(rows) == 1 or not is_out_of_memory(error):
                 raise
@@ -100,8 +149,10 @@ def _rows_that_fit(network: Network, length: int) -> int:
 
 
 @torch.no_grad()
-def decode(network: Network, prompts: Sequence[Tokens], limit: int, is_over: IsOver) -> list[list[int]]:
-    return (_decode_packed if network.can_pack else _decode_padded)(network, prompts, limit, is_over)
+def decode(
+    network: Network, prompts: Sequence[Tokens], limit: int, is_over: IsOver, choose: Choose
+) -> list[list[int]]:
+    return (_decode_packed if network.can_pack else _decode_padded)(network, prompts, limit, is_over, choose)
 
 
 def next_tokens(logits: Tensor) -> Tensor:
@@ -116,7 +167,7 @@ def cache_argument(network: Network) -> str:
     return "cache" if "cache" in inspect.signature(network.module.forward).parameters else "past_key_values"
 
 
-def _prefill(network: Network, prompts: Sequence[Tokens]) -> tuple[Tensor, DynamicCache]:
+def _prefill(network: Network, prompts: Sequence[Tokens], choose: Choose) -> tuple[Tensor, DynamicCache]:
     """Run the prompts packed, then lay each one's keys and values out as a left-padded row."""
     width = max(map(len, prompts))
     first = torch.zeros(len(prompts), dtype=torch.long, device=network.device)
@@ -127,7 +178,7 @@ def _prefill(network: Network, prompts: Sequence[Tokens]) -> tuple[Tensor, Dynam
         packed: Any = DynamicCache()
         inputs = network.inputs(batch) | {"use_cache": True, cache_argument(network): packed}
         with logits_only_at(network, np.array([path[-1] for path in batch.paths])):
-            first[batch.rows] = next_tokens(network.module(**inputs).logits[0]).to(first.device)
+            first[batch.rows] = choose(network.module(**inputs).logits[0], batch.rows, 0).to(first.device)
         padded = np.stack([np.pad(path, (width - len(path), 0), mode="edge") for path in batch.paths])
         index = torch.from_numpy(padded).to(network.device)
         for number, layer in enumerate(packed.layers):
@@ -146,9 +197,10 @@ def _prefill(network: Network, prompts: Sequence[Tokens]) -> tuple[Tensor, Dynam
 
 
 def _decode_packed(
-    network: Network, prompts: Sequence[Tokens], limit: int, is_over: IsOver
+    network: Network, prompts: Sequence[Tokens], limit: int, is_over: IsOver, choose: Choose
 ) -> list[list[int]]:
-    tokens, cache = _prefill(network, prompts)
+    tokens, cache = _prefill(network, prompts, choose)
+    rows = list(range(len(prompts)))
     network.replying = None
     windows, cache_name = attention_windows(network.module.config), cache_argument(network)
     positions = torch.tensor([len(prompt) for prompt in prompts], device=network.device)
@@ -163,6 +215,7 @@ def _decode_packed(
         if len(going_on) < len(live):
             keep = torch.tensor(going_on, device=network.device)
             live, tokens, positions = [live[slot] for slot in going_on], tokens[keep], positions[keep]
+            rows = [rows[slot] for slot in going_on]
             cache.batch_select_indices(keep.cpu() if len(devices) > 1 else keep)
         age = torch.arange(cache.get_seq_length(), -1, -1, device=network.device)
         real = (age <= positions[:, None])[:, None, None]
@@ -177,12 +230,12 @@ def _decode_packed(
                 use_cache=True,
                 **{cache_name: cache},
             ).logits
-        tokens, positions = next_tokens(logits[:, -1]).to(network.device), positions + 1
+        tokens, positions = choose(logits[:, -1], rows, step).to(network.device), positions + 1
     return replies
 
 
 def _decode_padded(
-    network: Network, prompts: Sequence[Tokens], limit: int, is_over: IsOver
+    network: Network, prompts: Sequence[Tokens], limit: int, is_over: IsOver, choose: Choose
 ) -> list[list[int]]:
     tokens, real = left_padded(prompts)
     replies: list[list[int]] = [[] for _ in prompts]
@@ -195,9 +248,11 @@ def _decode_padded(
                 over[slot] = is_over(replies[slot])
         return torch.tensor(over, device=sequences.device)
 
-    def check(_: Tensor, logits: Tensor) -> Tensor:
-        next_tokens(logits)
-        return logits
+    def check(sequences: Tensor, logits: Tensor) -> Tensor:
+        chosen = choose(
+            logits, list(range(len(prompts))), min(limit - 1, sequences.shape[1] - tokens.shape[1])
+        )
+        return torch.full_like(logits, -torch.inf).scatter_(1, chosen[:, None], 0.0)
 
     # Swapped out whole: a model's own defaults, such as a repetition penalty, would make it not greedy.
     network.replying = None
