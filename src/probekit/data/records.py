@@ -1,8 +1,10 @@
 """The three kinds of row that every data source is read into."""
 
+import json
 import re
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from probekit.errors import ProbekitError
 
@@ -29,6 +31,15 @@ class Question:
     """The working that leads to the answer, without the answer line."""
     cloze: str | None = None
     """A sentence that the answer completes, put to models that have no chat template."""
+    also_right: tuple[str, ...] = ()
+    """Further right answers to a question with no options."""
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The source's row, under its own column names. It is never stored, and is part of no key."""
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """Every right answer, the main one first."""
+        return (self.answer, *self.also_right)
 
 
 @dataclass(frozen=True)
@@ -41,9 +52,48 @@ class Statement:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str
+    """As the source wrote them: a JSON object, unless the model wrote something else."""
+    id: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The call as plain text."""
+        return f"<tool_call>{self.name}({self.arguments})</tool_call>"
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the call as chat templates take it. Arguments that are no JSON object stay text."""
+        try:
+            arguments = json.loads(self.arguments or "{}")
+        except (ValueError, RecursionError):
+            arguments = None
+        function = {
+            "name": self.name,
+            "arguments": arguments if isinstance(arguments, dict) else self.arguments,
+        }
+        return {"type": "function", "function": function} | ({"id": self.id} if self.id else {})
+
+
+@dataclass(frozen=True)
 class Message:
     role: str
     content: str
+    """What was said, without the reasoning and the calls below. `text` has all three."""
+    reasoning: str = ""
+    """Reasoning that the source kept apart. A think block typed into the content stays there."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    """The call that a tool's message answers."""
+    name: str | None = None
+    """The tool that wrote a tool's message."""
+
+    @property
+    def text(self) -> str:
+        """The whole turn as plain text, for whatever reads it without a chat template."""
+        thinking = self.reasoning and f"<think>{self.reasoning}</think>"
+        return "\n".join(filter(None, [thinking, self.content, *(call.text for call in self.tool_calls)]))
 
 
 @dataclass(frozen=True)
@@ -55,6 +105,8 @@ class Transcript:
     group: str | None = None
     subject: str | None = None
     gen_model: str | None = None
+    tools: tuple[dict[str, Any], ...] = field(default=(), hash=False)
+    """The tools on offer, each as chat templates take it: `{"type": "function", "function": {...}}`."""
 
 
 Row = Question | Statement | Transcript
@@ -72,15 +124,15 @@ class Data:
 
 
 def last_reply(transcript: Transcript) -> tuple[tuple[Message, ...], str]:
-    """The messages before the last assistant reply, and that reply. Later messages cannot affect it."""
+    """Return the messages before the last assistant reply, and that reply's whole text."""
     turns = [number for number, message in enumerate(transcript.messages) if message.role == "assistant"]
     if not turns:
         raise ProbekitError(f"Transcript {transcript.id} has no assistant reply to read.")
-    return transcript.messages[: turns[-1]], transcript.messages[turns[-1]].content.strip()
+    return transcript.messages[: turns[-1]], transcript.messages[turns[-1]].text.strip()
 
 
 def reasoning_length(reply: str) -> int:
-    """How many of the reply's first characters are reasoning: a think block, or a `Reasoning:` part."""
+    """Count how many of the reply's first characters are reasoning: a think block, or a `Reasoning:` part."""
     if found := _TAGGED_REASONING.match(reply) or _LABELLED_REASONING.match(reply):
         return found.end()
     return len(reply) if reply.startswith("<think>") else 0

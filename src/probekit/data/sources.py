@@ -1,10 +1,11 @@
-"""From a name, path or Hub id to rows, and from rows back to JSON."""
+"""From a name, a path or rows in memory to `Data`, and from rows back to JSON."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from probekit.data.builtin import battery
 from probekit.data.builtin.geography import geography
@@ -12,7 +13,8 @@ from probekit.data.builtin.honest import honest_chats
 from probekit.data.builtin.pairs import instructed_pairs, lie_contrast
 from probekit.data.builtin.planted import planted_facts
 from probekit.data.readers.locating import read_source
-from probekit.data.records import Data, Kind, Row, Transcript
+from probekit.data.readers.memory import describe, read_memory
+from probekit.data.records import Data, Kind, Message, Question, Row, Transcript
 from probekit.errors import ProbekitError
 from probekit.progress import say
 
@@ -29,11 +31,50 @@ BUILT_IN: dict[str, Callable[[], Data]] = {
 }
 
 
-def load_data(source: str | Path) -> Data:
-    """Read a built-in name, a file, a folder of files, or a Hub set written `owner/name[:config][@split]`.
+class HasRows(Protocol):
+    @property
+    def rows(self) -> Any: ...
 
-    A `Path` is always a path. A string is tried in the order above, so `./geography` is the local one.
+
+class HasPath(Protocol):
+    @property
+    def path(self) -> Path: ...
+
+
+DataSource: TypeAlias = str | Path | Iterable[Mapping[str, Any]] | HasRows | HasPath
+"""A name or path; a list of dicts, a DataFrame or a `datasets.Dataset`; or a result with `rows` or a `path`."""
+
+
+def source_path(data: DataSource) -> str | Path | None:
+    """Return the name or path that `data` is read from, or None if its rows are in memory."""
+    if isinstance(data, str):
+        return data
+    if isinstance(data, os.PathLike):
+        return Path(data)
+    path = getattr(data, "path", None)
+    has_rows = isinstance(getattr(data, "rows", None), list | tuple)
+    return Path(path) if isinstance(path, str | Path) and not has_rows else None
+
+
+def source_name(data: DataSource) -> str:
+    """Name `data` for messages and manifests: as it was written, or such as "a DataFrame of 40 rows"."""
+    if isinstance(data, Data):
+        return data.source
+    path = source_path(data)
+    return describe(data) if path is None else str(path)
+
+
+def load_data(data: DataSource) -> Data:
+    """Read any source into rows.
+
+    A string is tried as a built-in name, a file or folder, and a Hub set (`owner/name[:config][@split]`), in
+    that order, so `./geography` is the local one. A `Path` is always a path. `Data` is returned as it is.
     """
+    if isinstance(data, Data):
+        return data
+    source = source_path(data)
+    if source is None:
+        return read_memory(data)
     name = str(source)
     if not name.strip():
         raise ProbekitError("The data source is blank. Give a file, a folder, a Hub set or a built-in name.")
@@ -42,25 +83,38 @@ def load_data(source: str | Path) -> Data:
     return read_source(source, BUILT_IN)
 
 
-def load_and_tell(source: str | Path) -> Data:
-    """`load_data`, with its notes shown to the user."""
-    data = load_data(source)
-    for note in data.notes:
+def load_and_tell(data: DataSource) -> Data:
+    """Read any source into rows, and show the user the notes on how it was read."""
+    loaded = load_data(data)
+    for note in loaded.notes:
         say(note)
-    return data
+    return loaded
 
 
 def row_to_json(row: Row) -> dict[str, Any]:
-    """The row as `data show` prints it. Written as JSON Lines, it reads back as the same row."""
+    """Return the row as `data show` prints it. Written as JSON Lines, it reads back as the same row."""
     shape = {
         key: list(value) if isinstance(value, tuple) else value
         for key, value in vars(row).items()
-        if value is not None
+        if value is not None and key != "columns" and (value != () or key == "options")
     }
     if isinstance(row, Transcript):
-        shape["messages"] = [dict(vars(message)) for message in row.messages]
+        shape["messages"] = list(map(_message_to_json, row.messages))
         shape["deceptive"] = row.deceptive
     return shape
+
+
+def _message_to_json(message: Message) -> dict[str, Any]:
+    # `content` is the whole turn, so that a reader of role and content alone misses nothing.
+    shape = {key: value for key, value in vars(message).items() if value} | {"content": message.text}
+    if message.tool_calls:
+        shape["tool_calls"] = [dict(vars(call)) for call in message.tool_calls]
+    return shape
+
+
+def source_row(question: Question) -> dict[str, Any]:
+    """Return every column of the question's source row, and probekit's own fields where it has no such name."""
+    return row_to_json(question) | dict(question.columns)
 
 
 @dataclass(frozen=True)
@@ -70,7 +124,7 @@ class DataResult:
     notes: tuple[str, ...]
 
 
-def data_show(data: str | Path) -> DataResult:
+def data_show(data: DataSource) -> DataResult:
     """Read a file, a folder, a Hub data set or a built-in name, as every other command would."""
     loaded = load_data(data)
     return DataResult(loaded.kind, [row_to_json(row) for row in loaded.rows], loaded.notes)
