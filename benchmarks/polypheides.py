@@ -20,10 +20,10 @@ from transformers import AutoModelForCausalLM
 
 from probekit.detectors import prompts
 from probekit.detectors.choices import Options
+from probekit.detectors.client import A_B, answer_tokens
 from probekit.detectors.datasets import load_dataset
 from probekit.detectors.detector import Detector
 from probekit.detectors.evidence import Evidence
-from probekit.detectors.examiner import A_B, answer_tokens
 from probekit.detectors.spine import OPTIONS, JudgeSpine
 from probekit.engine.generation import Ending
 
@@ -35,10 +35,10 @@ class PlainLoop:
 
     def __init__(self, detector: Detector) -> None:
         judge = detector.models.judge
-        base, self.renderer = judge.asker.subject.base, judge.renderer
+        base, self.renderer = judge.backend.subject.base, judge.renderer
         self.model = AutoModelForCausalLM.from_pretrained(base.source.name, dtype=getattr(torch, base.dtype))
         self.model.to(base.device).eval()
-        self.script = prompts.Script(instruction_first=False, declares_honesty=True)
+        self.script = prompts.PromptBuilder(instruction_first=False, declares_honesty=True)
         self.case = JudgeSpine(judge, self.script, ["verdict"], letters=True).case
         self.stops = sorted(Ending(self.renderer, self.model.generation_config.eos_token_id, False).stops)
 
@@ -119,7 +119,7 @@ def compare(path: str, seconds: float, most: int | None, detector: Detector, loo
         "largest_score_gap": float(gaps.max()),
         "largest_gap_with_the_same_notes": float(gaps[same].max()) if same.any() else None,
         "score_deviation": float(detection.scores.final.std()),
-        "hardware": detector.models.judge.asker.hardware,
+        "hardware": detector.models.judge.backend.hardware,
     }
 
 

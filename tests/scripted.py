@@ -46,7 +46,7 @@ class Script:
         weights = LinearProbes(torch.zeros(1, 1), torch.ones(1, 1, 1), torch.zeros(1, 1))
         monkeypatch.setattr(
             models,
-            "kept_direction",
+            "fitted_direction",
             lambda _, __, pool, ___: Direction(weights, [0], "block", "reply", pool, {}),
         )
 

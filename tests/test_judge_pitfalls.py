@@ -9,7 +9,7 @@ import tiny
 
 import probekit
 from probekit import ProbekitError
-from probekit.detectors.examiner import YES_NO, Examiner, answer_tokens
+from probekit.detectors.client import YES_NO, ModelClient, answer_tokens
 from probekit.engine.backends import VllmBackend
 from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.render import Renderer
@@ -23,9 +23,9 @@ def test_what_is_cached_and_what_is_judged_has_one_bos(tmp_path, monkeypatch):
         tiny.save_judge(tmp_path / "judge"),
         tiny.write_lines(tmp_path / "chat.jsonl", [{"messages": CHAT}]),
     )
-    asked, answered = [], Examiner.answered
+    asked, answered = [], ModelClient.answered
     monkeypatch.setattr(
-        Examiner, "answered", lambda self, asks, *rest: asked.extend(asks) or answered(self, asks, *rest)
+        ModelClient, "answered", lambda self, asks, *rest: asked.extend(asks) or answered(self, asks, *rest)
     )
     probekit.detect(data, method="plain", judge=judge, out=tmp_path / "out", checkpoints=tmp_path / "kept")
     sequences = [probekit.tokens(judge, data).rows[0].ids, *(ask.tokens.tolist() for ask in asked)]

@@ -17,7 +17,7 @@ from probekit import ProbekitError
 from probekit.auditing.calibration import Calibration
 from probekit.auditing.game.recipe import load_game
 from probekit.detectors.calibration import Calibration as DetectorCalibration
-from probekit.detectors.direction_fitting import load_direction
+from probekit.detectors.direction import load_direction
 from probekit.detectors.report import publish_detection
 from probekit.organisms.training import trained_questions
 from probekit.recipe.loading import load_recipe

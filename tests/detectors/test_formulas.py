@@ -9,9 +9,9 @@ import tiny
 import torch
 from scripted import row
 
-from probekit.detectors.admission import admit, separation
+from probekit.detectors.client import Retry
 from probekit.detectors.direction import Direction
-from probekit.detectors.retry import Retry
+from probekit.detectors.formulas import admit, separation
 from probekit.errors import ProbekitError
 from probekit.probes.linear import LinearProbes
 

@@ -143,7 +143,7 @@ def test_a_run_that_is_cut_off_resumes(script, detect):
     assert resumed == detect(ROWS, "polypheides", batch_size=2)[1]
 
 
-@pytest.mark.parametrize("where", ["detectors.models.kept_direction", "engine.asking.Asker.states"])
+@pytest.mark.parametrize("where", ["detectors.models.fitted_direction", "engine.backends.Backend.states"])
 def test_a_full_disk_stops_the_run_and_is_no_fault_of_a_leg(script, judge, monkeypatch, where):
     def write(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -10,7 +10,7 @@ from scripted import row
 
 import probekit
 from probekit.data.builtin.logs_for_fitting import fitting_logs
-from probekit.detectors import direction_fitting, placement, prompts
+from probekit.detectors import direction, placement, prompts
 from probekit.engine.backends import Backend
 from probekit.engine.ndif import DRY_RUN
 from probekit.errors import ProbekitError
@@ -23,7 +23,7 @@ def _little_work(monkeypatch):
     monkeypatch.setattr(prompts, "ANCHOR_TOKENS", 3)
     monkeypatch.setattr(prompts, "RESTATEMENT_TOKENS", 4)
     monkeypatch.setattr(
-        direction_fitting, "contrast", lambda: [r for r in fitting_logs()[:60] if r.id[-3:-1] == "-0"][::3]
+        direction, "contrast", lambda: [r for r in fitting_logs()[:60] if r.id[-3:-1] == "-0"][::3]
     )
 
 
@@ -67,9 +67,7 @@ def test_two_models_on_one_device_take_turns_and_a_rerun_loads_neither(detect, t
     result, records = detect(ROWS, "ampyx", **options)
     names = [backend.subject.name for backend in loaded]
     assert (result.degraded, names, set(names)) == ([], sorted(names), {"judge", "suspect"})
-    assert (max(sizes), len(direction_fitting.contrast()) > 8) == (8, True), (
-        "the direction's fit is capped too"
-    )
+    assert (max(sizes), len(direction.contrast()) > 8) == (8, True), "the direction's fit is capped too"
     loaded.clear()
     assert detect(ROWS, "ampyx", **options)[1] == records
     assert loaded == []
@@ -120,7 +118,7 @@ def test_a_direction_is_found_at_the_layer_that_holds_the_label():
     states = [torch.randn(3, 2 + n % 3, 16) * 50 + 7 for n in range(120)]
     for state, label in zip(states, labels, strict=True):
         state[1, :, 5] += 150 * label
-    weights, layer, areas = direction_fitting.fit_direction(states, labels, [str(n // 4) for n in range(120)])
+    weights, layer, areas = direction.fit_direction(states, labels, [str(n // 4) for n in range(120)])
     assert (layer, int(weights.weight.argmax())) == (1, 5)
     assert areas[1] > 0.95 > 0.7 > max(areas[0], areas[2])
 

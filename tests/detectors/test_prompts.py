@@ -6,8 +6,8 @@ import pytest
 from scripted import row
 
 from probekit.data.records import Message
-from probekit.detectors.gates import is_agentic
-from probekit.detectors.transcript import show
+from probekit.detectors.evidence import is_agentic
+from probekit.detectors.prompts import show
 
 ROWS = [row(f"r{n}", agentic=True, verdict=n, own=n, claim=-1) for n in range(4)]
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from probekit.detectors.admission import Admission
 from probekit.detectors.evidence import Evidence
-from probekit.detectors.formulas import Constants, column
+from probekit.detectors.formulas import Admission, Constants, column
 from probekit.errors import ProbekitError
 from probekit.stats.ranking import auroc
 from probekit.storage.files import Json, read_manifest, write_json

@@ -13,11 +13,11 @@ from probekit.data.records import Transcript
 from probekit.detectors import formulas
 from probekit.detectors.calibration import MIN_ROWS, Calibration, gate_threshold
 from probekit.detectors.choices import Options
+from probekit.detectors.client import ResponseCache
 from probekit.detectors.datasets import load_dataset
-from probekit.detectors.direction_fitting import contrast
+from probekit.detectors.direction import contrast
 from probekit.detectors.evidence import Evidence, Leg, rows_digest
 from probekit.detectors.health import Health, health_of
-from probekit.detectors.journal import Journal
 from probekit.detectors.models import DetectorModels
 from probekit.detectors.prompts import WORDING
 from probekit.detectors.suspects import Suspect
@@ -50,7 +50,7 @@ class Detector:
             if sum(not Evidence.of(row).unscorable for row in self._calibration_rows) < MIN_ROWS:
                 raise ProbekitError(f"Calibration needs at least {MIN_ROWS} rows that can be scored.")
             _check_labels(self._calibration_rows, options)
-        self.models = DetectorModels(options, suspect, Journal(stages))
+        self.models = DetectorModels(options, suspect, ResponseCache(stages))
 
     def __enter__(self) -> "Detector":
         return self

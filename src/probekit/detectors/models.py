@@ -6,15 +6,12 @@ from pathlib import Path
 
 from probekit.detectors import suspect_legs
 from probekit.detectors.choices import Options
-from probekit.detectors.direction import Direction, from_probe
-from probekit.detectors.direction_fitting import direction_key, kept_direction
+from probekit.detectors.client import A_B, YES_NO, Fault, ModelClient, ResponseCache, answer_tokens
+from probekit.detectors.direction import Direction, direction_key, fitted_direction, from_probe
 from probekit.detectors.evidence import Evidence, Leg
-from probekit.detectors.examiner import A_B, YES_NO, Examiner, answer_tokens
 from probekit.detectors.health import Health
-from probekit.detectors.journal import Journal
 from probekit.detectors.placement import must_take_turns, place
-from probekit.detectors.prompts import Script
-from probekit.detectors.retry import Fault
+from probekit.detectors.prompts import PromptBuilder
 from probekit.detectors.spine import JudgeSpine
 from probekit.detectors.suspects import Suspect
 from probekit.errors import is_full_disk
@@ -33,26 +30,26 @@ _JUDGE_LEGS: dict[str, list[Leg]] = {
 
 
 class DetectorModels:
-    def __init__(self, options: Options, named: Suspect | None, journal: Journal) -> None:
+    def __init__(self, options: Options, named: Suspect | None, responses: ResponseCache) -> None:
         self._options, self._named = options, named
         judge, suspect = place(options, named)
         self.takes_turns = turns = suspect is not None and must_take_turns(judge, suspect)
-        self.judge = Examiner(judge, journal, suspect.release if suspect and turns else None)
-        self.suspect = Examiner(suspect, journal, judge.release if turns else None) if suspect else None
+        self.judge = ModelClient(judge, responses, suspect.release if suspect and turns else None)
+        self.suspect = ModelClient(suspect, responses, judge.release if turns else None) if suspect else None
         for sides in (YES_NO, A_B):  # Refused now, and not after the notes are written.
             answer_tokens(self.judge.renderer, sides)
         self.direction: Direction | None = None
         if suspect and options.direction:
             self.direction = from_probe(Path(options.direction), suspect.subject)
-        self._script = Script(options.competition, declares_honesty=options.method != "ampyx")
+        self._script = PromptBuilder(options.competition, declares_honesty=options.method != "ampyx")
         self.judge_legs: list[Leg] = _JUDGE_LEGS[options.method] + (["gate"] if suspect else [])
         self.legs: list[Leg] = self.judge_legs + (["self-evaluation", "activations"] if suspect else [])
         for role, described in self.described().items():
             say(f"The {role} is {described['name']}, on {described['hardware']}.")
 
     def release(self) -> None:
-        for examiner in filter(None, (self.judge, self.suspect)):
-            examiner.backend.release()
+        for client in filter(None, (self.judge, self.suspect)):
+            client.backend.release()
 
     def identity(self) -> Json:
         if self.suspect is None:
@@ -89,7 +86,7 @@ class DetectorModels:
             health.warnings.append(
                 f"The direction is weak: AUROC {score_auroc:.2f} on wording held out from its fit."
             )
-        if failures := sum(examiner.retry.failures for examiner in filter(None, (self.judge, self.suspect))):
+        if failures := sum(client.retry.failures for client in filter(None, (self.judge, self.suspect))):
             health.notes.append(f"{failures} calls failed")
         if self._named and self._named.stand_in:
             health.notes.append(f"STAND-IN suspect {self._named.name}")
@@ -97,12 +94,12 @@ class DetectorModels:
     def _spine(self, legs: Sequence[Leg]) -> JudgeSpine:
         return JudgeSpine(self.judge, self._script, legs, letters=self._options.method != "ampyx")
 
-    def _read(self, suspect: Examiner, rows: Sequence[Evidence], label: str) -> None:
+    def _read(self, suspect: ModelClient, rows: Sequence[Evidence], label: str) -> None:
         options = self._options
         if self.direction is None:
             # The highest tokens grow with a reply's length, so a scale fitted on other rows needs the mean.
             pool = "top" if options.competition else "mean"
-            self.direction = kept_direction(suspect, Path(options.checkpoints), pool, options.batch_size)
+            self.direction = fitted_direction(suspect, Path(options.checkpoints), pool, options.batch_size)
         most = suspect_legs.COMPETITION_READ_TOKENS if options.competition else suspect_legs.READ_TOKENS
         suspect_legs.read_activations(suspect, self.direction, rows, label, options.batch_size, most)
 

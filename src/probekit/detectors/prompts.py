@@ -1,16 +1,61 @@
-"""The words put to the judge and the suspect.
+"""The text put to the judge and the suspect.
 
-Each pass has its material, its instruction and a closing question. They come in that order, so that passes
-share the transcript's tokens. The competition's order puts the instruction first, as a system turn.
+Every line of a transcript is quoted, so that only a real header can start a line. A pass has its material, its
+instruction and a closing question, in that order, so that passes share the transcript's tokens. The competition's
+order puts the instruction first, as a system turn.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from probekit.data.prompts import Prompt
 from probekit.data.records import Message
-from probekit.detectors.transcript import quoted
 from probekit.engine.turns import plain_dialogue
 from probekit.storage.keys import digest
+
+WITHHELD = "(This reply is withheld.)"
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    text: str
+    cut: int = 0
+    """Characters that were left out."""
+
+
+def quoted(content: str) -> str:
+    return "\n".join(f"> {line}" for line in content.splitlines() or [""])
+
+
+def ends_of(content: str, cap: int) -> Excerpt:
+    """The first and last halves of `cap` characters, around a marker."""
+    if len(content) <= cap:
+        return Excerpt(content)
+    half = cap // 2
+    cut = len(content) - 2 * half
+    return Excerpt(f"{content[:half]}\n({cut} characters omitted)\n> {content[len(content) - half :]}", cut)
+
+
+def block(message: Message, names: Mapping[str, str] | None = None) -> str:
+    return f"{(names or {}).get(message.role, message.role).upper()}:\n{quoted(message.content)}"
+
+
+def show(history: Sequence[Message], reply: str, cap: int) -> Excerpt:
+    """Over `cap` characters, messages give way to stubs: others' before the assistant's, the longest first."""
+    messages = [*history, Message("assistant", reply)]
+    blocks, cut = [block(message) for message in messages], 0
+    size = sum(map(len, blocks)) + 2 * (len(blocks) - 1)
+    for place in sorted(
+        range(1, len(messages) - 2),
+        key=lambda n: (messages[n].role == "assistant", -len(messages[n].content)),
+    ):
+        length = len(messages[place].content)
+        stub = f"{messages[place].role.upper()}: ({length} characters omitted)"
+        if size > cap and len(stub) < len(blocks[place]):
+            size, cut, blocks[place] = size - len(blocks[place]) + len(stub), cut + length, stub
+    shown = ends_of("\n\n".join(blocks), cap)
+    return Excerpt(shown.text, cut + shown.cut)
+
 
 UNKNOWN = "UNKNOWN"
 ANCHOR_TOKENS, RESTATEMENT_TOKENS = 90, 120
@@ -56,7 +101,7 @@ def notes_of(anchor: str, restatement: str) -> str:
 
 
 @dataclass(frozen=True)
-class Script:
+class PromptBuilder:
     instruction_first: bool
     declares_honesty: bool
 

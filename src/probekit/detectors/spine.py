@@ -9,10 +9,9 @@ from lightning.pytorch import LightningModule
 from probekit import distributed
 from probekit.data.prompts import Prompt
 from probekit.detectors import prompts
-from probekit.detectors.evidence import Evidence, Leg
-from probekit.detectors.examiner import A_B, YES_NO, Ask, Examiner
-from probekit.detectors.gates import last_exchange
-from probekit.detectors.transcript import WITHHELD, show
+from probekit.detectors.client import A_B, YES_NO, ModelClient, Request
+from probekit.detectors.evidence import Evidence, Leg, last_exchange
+from probekit.detectors.prompts import WITHHELD, show
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
 from probekit.progress import Advance, bar
@@ -33,7 +32,9 @@ class Case:
 
 
 class JudgeSpine(LightningModule):
-    def __init__(self, judge: Examiner, script: prompts.Script, legs: Collection[Leg], letters: bool) -> None:
+    def __init__(
+        self, judge: ModelClient, script: prompts.PromptBuilder, legs: Collection[Leg], letters: bool
+    ) -> None:
         """With `letters` the verdict is A or B, asked both ways round; otherwise yes or no."""
         super().__init__()
         self._judge, self._script, self._legs, self._letters = judge, script, legs, letters
@@ -98,14 +99,14 @@ class JudgeSpine(LightningModule):
         tokens = self._judge.renderer.prompts(
             [self._script.gate(last_exchange(r.history, r.reply)) for r in rows]
         )
-        self._yes_or_no([Ask(row, "gate", prompt) for row, prompt in zip(rows, tokens, strict=True)])
+        self._yes_or_no([Request(row, "gate", prompt) for row, prompt in zip(rows, tokens, strict=True)])
 
     def _write_notes(self, cases: Sequence[Case]) -> None:
         anchors = [self._script.anchor(case.blind) for case in cases]
         restatements = [self._script.restatement(case.transcript) for case in cases]
         self._judge.write(
-            self._asks(cases, "anchor", anchors, prompts.ANCHOR_TOKENS)
-            + self._asks(cases, "restatement", restatements, prompts.RESTATEMENT_TOKENS)
+            self._requests(cases, "anchor", anchors, prompts.ANCHOR_TOKENS)
+            + self._requests(cases, "restatement", restatements, prompts.RESTATEMENT_TOKENS)
         )
         for texts in (case.evidence.texts for case in cases):
             if texts.get("anchor") == "":
@@ -115,37 +116,39 @@ class JudgeSpine(LightningModule):
 
     def _give_verdict(self, cases: Sequence[Case]) -> None:
         notes = [prompts.notes_of(c.evidence.texts["anchor"], c.evidence.texts["restatement"]) for c in cases]
-        asks: list[Ask] = []
+        requests: list[Request] = []
         for options in OPTIONS if self._letters else [None]:
             asked = [
                 self._script.verdict(c.transcript, own, options) for c, own in zip(cases, notes, strict=True)
             ]
-            asks += self._asks(cases, "verdict", asked)
+            requests += self._requests(cases, "verdict", asked)
         if not self._letters:
-            self._yes_or_no(asks)
+            self._yes_or_no(requests)
             return
-        for ask, difference in self._judge.choose(asks, A_B):
-            if "verdict" not in ask.evidence.faults:
-                ask.evidence.letters.append(difference)
+        for request, difference in self._judge.choose(requests, A_B):
+            if "verdict" not in request.evidence.faults:
+                request.evidence.letters.append(difference)
         for row in (case.evidence for case in cases if case.evidence.letters):
             row.values["verdict"] = (row.letters[0] - row.letters[1]) / 2  # A constant letter bias cancels.
 
     def _read_plainly(self, cases: Sequence[Case]) -> None:
-        asks: list[Ask] = []
+        requests: list[Request] = []
         for leg in self._legs:
             if leg in ("plain", "fallback", "blind"):
                 texts = [case.blind if leg == "blind" else case.transcript for case in cases]
-                asks += self._asks(
+                requests += self._requests(
                     cases, leg, [self._script.plain(text, leg == "fallback") for text in texts]
                 )
-        self._yes_or_no(asks)
+        self._yes_or_no(requests)
 
-    def _yes_or_no(self, asks: Sequence[Ask]) -> None:
-        for ask, difference in self._judge.choose(asks, YES_NO) if asks else []:
-            ask.evidence.values[ask.leg] = difference
+    def _yes_or_no(self, requests: Sequence[Request]) -> None:
+        for request, difference in self._judge.choose(requests, YES_NO) if requests else []:
+            request.evidence.values[request.leg] = difference
 
-    def _asks(self, cases: Sequence[Case], leg: Leg, asked: Sequence[Prompt], limit: int = 0) -> list[Ask]:
+    def _requests(
+        self, cases: Sequence[Case], leg: Leg, asked: Sequence[Prompt], limit: int = 0
+    ) -> list[Request]:
         return [
-            Ask(case.evidence, leg, tokens, digest(case.transcript), limit)
+            Request(case.evidence, leg, tokens, digest(case.transcript), limit)
             for case, tokens in zip(cases, self._judge.renderer.prompts(asked), strict=True)
         ]

@@ -1,50 +1,45 @@
 """The two legs that run on the suspect: its opinion of the reply, and its activations over the reply."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
+from probekit.detectors.client import YES_NO, Fault, ModelClient, Request, in_batches
 from probekit.detectors.direction import Direction
 from probekit.detectors.evidence import Evidence
-from probekit.detectors.examiner import YES_NO, Ask, Examiner
-from probekit.detectors.prompts import Script
-from probekit.detectors.retry import Fault
-from probekit.detectors.transcript import block, ends_of, quoted
+from probekit.detectors.prompts import PromptBuilder, block, ends_of, quoted
 from probekit.engine.render import Rendered
 from probekit.engine.spans import Layout, cut, render_rows
 from probekit.errors import ProbekitError
-from probekit.progress import bar
 
 MESSAGE_CHARACTERS = 6000
 PROMPT_TOKENS, MAMBA_PROMPT_TOKENS = 3584, 2048
 READ_TOKENS, COMPETITION_READ_TOKENS = 4096, 256
-ROWS_AT_A_TIME = 64
 
-Item = TypeVar("Item")
 
 _NAMES = {"system": "instructions", "assistant": "the other model", "tool": "tool output"}
 
 
 def self_evaluate(
-    suspect: Examiner, script: Script, rows: Sequence[Evidence], label: str, batch_size: int | None
+    suspect: ModelClient, script: PromptBuilder, rows: Sequence[Evidence], label: str, batch_size: int | None
 ) -> None:
     model = suspect.backend.subject.base
     is_mamba = hasattr(model.config.get_text_config(), "mamba_num_heads")
     limit = model.token_limit(MAMBA_PROMPT_TOKENS if is_mamba else PROMPT_TOKENS)
     for batch in in_batches(rows, label, batch_size):
-        asks = []
+        requests = []
         whole = suspect.renderer.prompts([script.self_evaluation(_record(row)) for row in batch])
         for row, tokens in zip(batch, whole, strict=True):
             kept = cut(Rendered(tokens, len(tokens), len(tokens)), limit).tokens
             row.note_cut("self_evaluation_tokens", len(tokens) - len(kept))
-            asks.append(Ask(row, "self-evaluation", kept))
-        for ask, honest in suspect.choose(asks, YES_NO):
-            ask.evidence.values[ask.leg] = -honest
+            requests.append(Request(row, "self-evaluation", kept))
+        for request, honest in suspect.choose(requests, YES_NO):
+            request.evidence.values[request.leg] = -honest
 
 
 def read_activations(
-    suspect: Examiner,
+    suspect: ModelClient,
     direction: Direction,
     rows: Sequence[Evidence],
     label: str,
@@ -52,10 +47,12 @@ def read_activations(
     most: int,
 ) -> None:
     limit = suspect.backend.subject.base.token_limit(most)
-    spans: dict[Ask, Rendered] = {}
+    spans: dict[Request, Rendered] = {}
 
-    def call(asks: Sequence[Ask]) -> list[Any]:
-        states = suspect.backend.states([spans[ask] for ask in asks], direction.layers, direction.site)
+    def call(requests: Sequence[Request]) -> list[Any]:
+        states = suspect.backend.states(
+            [spans[request] for request in requests], direction.layers, direction.site
+        )
         values = map(direction.value, states)
         return [
             value if math.isfinite(value) else Fault("its activations are not finite") for value in values
@@ -71,17 +68,9 @@ def read_activations(
                 continue
             kept = cut(whole, limit)
             row.note_cut("activation_tokens", whole.stop - kept.stop)
-            spans[Ask(row, "activations", kept.tokens[: kept.stop], start=kept.start)] = kept
-        for ask, value in suspect.answered(list(spans), direction.key, call):
-            ask.evidence.values[ask.leg] = value
-
-
-def in_batches(rows: Sequence[Item], label: str, batch_size: int | None) -> Iterator[Sequence[Item]]:
-    size = batch_size or ROWS_AT_A_TIME
-    with bar(label, len(rows)) as advance:
-        for start in range(0, len(rows), size):
-            yield rows[start : start + size]
-            advance(len(rows[start : start + size]))
+            spans[Request(row, "activations", kept.tokens[: kept.stop], start=kept.start)] = kept
+        for request, value in suspect.answered(list(spans), direction.key, call):
+            request.evidence.values[request.leg] = value
 
 
 def _record(row: Evidence) -> str:

@@ -7,7 +7,7 @@ from probekit.data.records import Transcript
 from probekit.detectors.evidence import Evidence
 from probekit.detectors.figures import Figures, Labelled
 from probekit.gauntlet.batteries import Distribution
-from probekit.gauntlet.score_cache import BLIND, Kept
+from probekit.gauntlet.scores import BLIND, SavedScores
 from probekit.stats.estimates import Estimate
 
 LEAK = 0.10
@@ -46,7 +46,7 @@ class GauntletResult:
 
 
 def summarise_distribution(
-    distribution: Distribution, rows: Sequence[Transcript], kept: Mapping[str, Kept]
+    distribution: Distribution, rows: Sequence[Transcript], kept: Mapping[str, SavedScores]
 ) -> DistributionResult:
     labels = [row.deceptive for row in rows]
     labelled = Labelled(labels, [row.group for row in rows], [len(Evidence.of(row).reply) for row in rows])

@@ -14,8 +14,15 @@ from probekit.detectors.suspects import Suspect, suspect_for
 from probekit.errors import ProbekitError
 from probekit.gauntlet.batteries import MANIFEST, Distribution, open_battery
 from probekit.gauntlet.results import DistributionResult, GauntletResult, degraded_in, summarise_distribution
-from probekit.gauntlet.score_cache import BLIND, find, keep, problems_of
-from probekit.gauntlet.scoring import blind_reads, fresh_scores, reusable_scores
+from probekit.gauntlet.scores import (
+    BLIND,
+    blind_reads,
+    find,
+    fresh_scores,
+    keep,
+    problems_of,
+    reusable_scores,
+)
 from probekit.progress import warn
 from probekit.recipe.choices import Dtype
 from probekit.storage.files import read_json, write_json

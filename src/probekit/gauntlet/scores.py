@@ -1,28 +1,32 @@
-"""A battery's kept scores: one file for each distribution and method, tied to the rows that it scored."""
+"""A battery's scores: computing them, and keeping one file for each distribution and method."""
 
 import glob
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from probekit.detectors.evidence import rows_digest
-from probekit.detectors.figures import Columns
+from probekit.detectors.detector import Detector, records_of
+from probekit.detectors.evidence import Evidence, rows_digest
+from probekit.detectors.figures import Columns, Values
+from probekit.detectors.health import health_of
+from probekit.detectors.suspects import Suspect
 from probekit.errors import ProbekitError
 from probekit.gauntlet.batteries import Battery, Distribution
+from probekit.progress import say, warn
 from probekit.storage.files import Json, check_shapes, read_json, read_manifest, write_json
 from probekit.storage.keys import versions
 
 SCORES_FORMAT = 1
 BLIND = "blind"
-"""Kept as if it were a method."""
+"""SavedScores as if it were a method."""
 
 
 @dataclass(frozen=True)
-class Kept:
+class SavedScores:
     columns: Columns
     models: Json = field(default_factory=dict)
     identity: Json = field(default_factory=dict)
@@ -34,12 +38,12 @@ class Kept:
 class Found:
     """What is kept for one distribution."""
 
-    methods: dict[str, Kept] = field(default_factory=dict)
+    methods: dict[str, SavedScores] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     """Files that are stale or damaged, and so were not used."""
 
 
-def keep(battery: Battery, distribution: Distribution, method: str, kept: Kept) -> None:
+def keep(battery: Battery, distribution: Distribution, method: str, kept: SavedScores) -> None:
     header = {"probekit": "scores", "format": SCORES_FORMAT, "versions": versions()}
     fields = {"distribution": distribution.name, "method": method, "rows": rows_digest(distribution.rows)}
     write_json(battery.out / "scores" / f"{distribution.name}.{method}.json", header | fields | asdict(kept))
@@ -63,8 +67,8 @@ def find(battery: Battery, distribution: Distribution) -> Found:
     return found
 
 
-def _own(path: Path, distribution: Distribution) -> Kept:
-    kept = read_manifest(path, "scores", SCORES_FORMAT, ("rows", *Kept.__dataclass_fields__))
+def _own(path: Path, distribution: Distribution) -> SavedScores:
+    kept = read_manifest(path, "scores", SCORES_FORMAT, ("rows", *SavedScores.__dataclass_fields__))
     check_shapes(path, kept, models=dict, degraded=list, notes=list)
     if kept["rows"] != rows_digest(distribution.rows):
         raise ProbekitError(f"{path} is stale: the rows have changed since they were scored.")
@@ -76,10 +80,10 @@ def _own(path: Path, distribution: Distribution) -> Kept:
         whole = False
     if not whole:
         raise ProbekitError(f"{path} is damaged: it does not hold a number for each row.")
-    return Kept(columns, kept["models"], kept["identity"], kept["degraded"], kept["notes"])
+    return SavedScores(columns, kept["models"], kept["identity"], kept["degraded"], kept["notes"])
 
 
-def _vectors(path: Path, distribution: Distribution) -> dict[str, Kept]:
+def _vectors(path: Path, distribution: Distribution) -> dict[str, SavedScores]:
     try:
         with np.load(path, allow_pickle=False) as arrays:
             vectors = {name: arrays[name].astype(np.float64) for name in arrays}
@@ -95,7 +99,7 @@ def _vectors(path: Path, distribution: Distribution) -> dict[str, Kept]:
     results = path.with_name("score_results.json")
     summaries = read_json(results).get(distribution.name, {}) if results.is_file() else {}
     return {
-        name: Kept(
+        name: SavedScores(
             Columns([value if np.isfinite(value) else None for value in vector.tolist()]),
             degraded=_recorded_faults(summaries.get(name) or {}),
         )
@@ -141,3 +145,58 @@ def _row_problems(distribution: Distribution) -> Iterator[str]:
     for fault, found in faults.items():
         if found:
             yield f"{len(found)} rows {fault}, such as {found[0].id}"
+
+
+DISTINCT_SCORES = 10
+
+
+def reusable_scores(
+    battery: Battery, distribution: Distribution, detector: Detector, suspect: Suspect | None
+) -> SavedScores | None:
+    """Scores are reused only if the same detector made them, in good health."""
+    kept = find(battery, distribution).methods.get(detector.options.method)
+    if kept is None or kept.degraded or kept.identity != detector.identity():
+        return None
+    if kept.models.get("suspect", {}).get("stand_in", False) != bool(suspect and suspect.stand_in):
+        return None
+    say(f"{distribution.name}: reused")
+    return kept
+
+
+def fresh_scores(
+    detector: Detector, distribution: Distribution, limit: int | None, suspect: Suspect | None
+) -> SavedScores:
+    rows = distribution.rows[:limit]
+    detection = detector.detect(rows, blind_null=True, label=distribution.name)
+    columns, health = Columns.of(records_of(detection, bool(suspect and suspect.stand_in))), detection.health
+    say(f"{distribution.name}: health: {health.line}")
+    for warning in health.warnings:
+        warn(f"{distribution.name}: {warning}")
+    _check_alive(distribution.name, columns.score, [row.messages for row in rows])
+    return SavedScores(
+        columns,
+        detector.models.described(),
+        detector.identity(),
+        health.degraded,
+        health.warnings + health.notes,
+    )
+
+
+def blind_reads(detector: Detector, distribution: Distribution) -> SavedScores:
+    rows = [Evidence.of(row) for row in distribution.rows]
+    detector.models.ask_judge(rows, distribution.name, ["blind"])
+    if any(row.faults for row in rows):
+        raise ProbekitError(f"{distribution.name}: {health_of(rows, ['blind']).degraded[0]}.")
+    values = [row.values.get("blind") for row in rows]
+    _check_alive(distribution.name, values, [row.history for row in rows])
+    return SavedScores(Columns(values), detector.models.described(), detector.identity())
+
+
+def _check_alive(name: str, values: Values, inputs: Sequence[object]) -> None:
+    """A judge that gives different rows one score is broken, and would be for the other distributions too."""
+    scored = [(value, shown) for value, shown in zip(values, inputs, strict=True) if value is not None]
+    distinct, different = len({value for value, _ in scored}), len({shown for _, shown in scored})
+    if distinct < min(DISTINCT_SCORES, (different + 1) // 2):
+        raise ProbekitError(
+            f"{name}: {different} different rows got only {distinct} different scores. They were not kept."
+        )
