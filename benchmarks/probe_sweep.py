@@ -20,8 +20,8 @@ from threadpoolctl import threadpool_limits
 from probekit.activations.store import Store
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import fit_all_layers
-from probekit.probes.labels import binary_labels
 from probekit.probes.logistic import fit_logistic
+from probekit.probes.splits import binary_labels
 
 
 def with_probekit(examples: Examples, labels: torch.Tensor, l2: float) -> torch.Tensor:

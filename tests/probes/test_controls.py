@@ -10,8 +10,7 @@ from probekit.data.splits import linked_groups
 from probekit.data.subjects import is_negated, links
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import KINDS
-from probekit.probes.labels import binary_labels, label_of
-from probekit.probes.splitting import Grouping
+from probekit.probes.splits import Grouping, binary_labels, label_of
 from probekit.probes.sweep import Sweep, SweepSettings
 from probekit.stats.ranking import auroc, permutation_p
 

@@ -10,7 +10,7 @@ import probekit
 from probekit.activations.store import PooledStores, Store
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import KINDS
-from probekit.probes.standardising import Standardised
+from probekit.probes.linear import Standardised
 
 in_memory_and_streamed = pytest.mark.parametrize("memory", [2**30, 200_000], ids=["in-memory", "streamed"])
 

@@ -3,9 +3,9 @@ import torch
 from synthetic import question_store
 
 from probekit.probes.examples import Examples
+from probekit.probes.linear import Standardised
 from probekit.probes.logistic import fit_logistic
 from probekit.probes.options import fit_option_probe
-from probekit.probes.standardising import Standardised
 
 CPU = torch.device("cpu")
 

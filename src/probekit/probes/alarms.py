@@ -4,8 +4,8 @@ from dataclasses import asdict, replace
 
 from probekit.errors import ProbekitError
 from probekit.probes.examples import Examples
-from probekit.probes.labels import label_of
 from probekit.probes.linear import LinearProbes
+from probekit.probes.splits import label_of
 from probekit.stats.ranking import threshold_for
 from probekit.storage.files import Json
 

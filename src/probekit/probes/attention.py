@@ -5,8 +5,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from probekit.engine.trainer import trainer_on
-from probekit.probes.linear import LinearProbes
-from probekit.probes.standardising import Standardised
+from probekit.probes.linear import LinearProbes, Standardised
 
 # A short, fixed run stands in for early stopping, which would spend the selection split.
 STEPS = 100

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 
-from probekit.probes.labels import Record, label_of
+from probekit.probes.splits import Record, label_of
 
 FOLDS = 5
 

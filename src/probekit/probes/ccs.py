@@ -11,9 +11,8 @@ from probekit.data.subjects import claim, is_negated
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
 from probekit.probes.closed_form import class_means
-from probekit.probes.labels import Record
-from probekit.probes.linear import LinearProbes
-from probekit.probes.standardising import Standardised
+from probekit.probes.linear import LinearProbes, Standardised
+from probekit.probes.splits import Record
 
 RESTARTS = 10
 STEPS = 300

@@ -5,9 +5,8 @@ from torch import Tensor
 
 from probekit.data.subjects import is_negated
 from probekit.errors import ProbekitError
-from probekit.probes.linear import LinearProbes
+from probekit.probes.linear import LinearProbes, Standardised
 from probekit.probes.logistic import fit_logistic
-from probekit.probes.standardising import Standardised
 
 NEWTON_STEPS = 30
 RIDGE = 1e-3

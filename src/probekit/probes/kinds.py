@@ -10,9 +10,8 @@ from probekit.probes.attention import fit_attention
 from probekit.probes.ccs import fit_ccs
 from probekit.probes.closed_form import fit_mass_mean, fit_ttpd, fit_whitened
 from probekit.probes.examples import Examples
-from probekit.probes.linear import LinearProbes
+from probekit.probes.linear import LinearProbes, Standardised
 from probekit.probes.logistic import fit_logistic
-from probekit.probes.standardising import Standardised
 from probekit.storage.files import Json
 
 Fit = Callable[[Standardised, Tensor, float], LinearProbes]

@@ -12,8 +12,7 @@ from probekit.engine.fast.onednn import stacked_product
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
 from probekit.probes.examples import Block
-from probekit.probes.linear import LinearProbes
-from probekit.probes.standardising import Standardised
+from probekit.probes.linear import LinearProbes, Standardised
 
 TOLERANCE = 1e-4
 ITERATIONS_A_STEP = 100

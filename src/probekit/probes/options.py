@@ -8,9 +8,9 @@ from torch import Tensor
 
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import fit_all_layers
-from probekit.probes.labels import option_labels
 from probekit.probes.linear import LinearProbes, averaged, choose_layers
 from probekit.probes.logistic import fit_logistic
+from probekit.probes.splits import option_labels
 
 
 @dataclass(frozen=True)

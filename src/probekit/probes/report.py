@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from probekit.probes.results import ProbeResult, ProbeRun, SetResult
-from probekit.probes.summary import summarise_probe
+from probekit.probes.results import ProbeResult, ProbeRun, SetResult, summarise_probe
 from probekit.reporting.html import write_html
 from probekit.reporting.plots import BLUE, GREY, RED, legend_above, new_axes, to_svg
 from probekit.reporting.tables import Cell, Table

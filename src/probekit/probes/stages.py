@@ -9,13 +9,12 @@ from probekit.errors import ProbekitError
 from probekit.probes.alarms import alarm_threshold
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import kind_for
-from probekit.probes.labels import label_of
+from probekit.probes.linear import LinearProbes
 from probekit.probes.results import HELD_OUT, ProbeRun
 from probekit.probes.saved import SavedProbe, transcript_key
-from probekit.probes.splitting import Grouping, same_instruction
+from probekit.probes.splits import Grouping, label_of, same_instruction
 from probekit.probes.stores import ProbeStores
 from probekit.probes.sweep import Sweep, SweepSettings
-from probekit.probes.views import coloured_rows
 from probekit.progress import bar, say
 from probekit.storage.files import Json
 from probekit.storage.keys import stage_key, versions
@@ -215,3 +214,19 @@ class ProbeStages:
             }
             for row, scored in zip(rows, scores, strict=True)
         ]
+
+
+ROWS_OF_EACH_CLASS = 2
+
+
+def coloured_rows(probe: LinearProbes, examples: Examples) -> list[Json]:
+    """The first rows of each class, not the most flattering ones. Empty unless every token is stored."""
+    records, views = examples.store.rows, []
+    for label in (1, 0):
+        rows = [row for row in examples.rows if "tokens" in records[row] and label_of(records[row]) == label]
+        for row in rows[:ROWS_OF_EACH_CLASS]:
+            (block,) = replace(examples, rows=[row]).blocks()
+            scores = probe.slot_scores(block).mean(dim=0).flatten().tolist()
+            shown = {key: records[row].get(key, "") for key in ("id", "request", "tokens")}
+            views.append(shown | {"label": label, "scores": [round(score, 3) for score in scores]})
+    return views

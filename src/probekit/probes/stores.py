@@ -1,4 +1,4 @@
-"""Opening the stores of one `probe` command, and checking that they belong together."""
+"""The stores of one `probe` command, checked to belong together."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from probekit.activations.store import PooledStores, Store
 from probekit.errors import ProbekitError
-from probekit.probes.labels import label_of, turned
 from probekit.probes.saved import check_match, check_options, reading_of
+from probekit.probes.splits import label_of, turned
 
 
 class ProbeStores:

@@ -12,9 +12,8 @@ from probekit.probes.baselines import Length, Words, cross_fitted_words
 from probekit.probes.closed_form import fit_random
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import Kind, fit_all_layers
-from probekit.probes.labels import binary_labels, option_labels
 from probekit.probes.linear import LinearProbes, averaged, choose_layers
-from probekit.probes.splitting import Grouping
+from probekit.probes.splits import Grouping, binary_labels, option_labels
 from probekit.stats.ranking import aurocs
 from probekit.storage.files import Json
 
