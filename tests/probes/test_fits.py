@@ -8,6 +8,7 @@ from synthetic import chat_record, polarity_stores, write_store
 
 import probekit
 from probekit.activations.store import PooledStores, Store
+from probekit.probes.directions import fit_direction
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import KINDS
 from probekit.probes.linear import Standardised
@@ -133,3 +134,24 @@ def test_attention_finds_one_telling_token_that_a_mean_dilutes(tmp_path):
     page = attention.report.read_text()
     assert page.count('<p class="tokens">') == 4
     assert "<i>" not in page
+
+
+@pytest.mark.parametrize("strength", [0.0, 1.5])
+def test_a_direction_from_states_in_memory_has_its_shuffled_control(strength):
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.arange(100) % 2 == 1
+    states = [torch.randn(3, 2 + row % 3, 12, generator=generator) for row in range(100)]
+    for row, label in zip(states, labels, strict=True):
+        row[1, :, 0] += strength * label
+    fitted = fit_direction(states, labels.tolist(), [row // 2 for row in range(100)], l2=10.0)
+    assert (fitted.p_value <= 0.05) == bool(strength)
+    assert 0.5 < fitted.shuffled_auroc < 0.62, "each shuffle has the best of three layers"
+    assert fitted.position == 1 or not strength
+
+    tokens = torch.cat([row[fitted.position] for row in states])
+    deviation = tokens.std(0, correction=0)
+    rows = torch.stack([row[fitted.position].mean(0) for row in states]) / deviation
+    expected = torch.linalg.solve(
+        rows.T.cov(correction=0) + 10 * torch.eye(12), rows[labels].mean(0) - rows[~labels].mean(0)
+    )
+    torch.testing.assert_close(fitted.weights.weight[0, :, 0] * deviation, expected / expected.norm())

@@ -130,6 +130,19 @@ class Store(Rows):
         return self.path / "shards" / name
 
 
+class StatesInMemory(Rows):
+    """Transcripts whose states were never stored. A layer is named by its place among those given."""
+
+    def __init__(self, states: Sequence[Tensor], rows: list[Json]) -> None:
+        """Each of `states` is a row's (layers, tokens, width)."""
+        self._states, self.rows = states, rows
+        self.manifest = {"kind": "transcripts", "pool": "tokens", "width": states[0].shape[-1]}
+        self.sizes = [row.shape[1] for row in states]
+
+    def vectors(self, layer: int, rows: Sequence[int]) -> Tensor:
+        return torch.cat([self._states[row][layer] for row in rows])
+
+
 class _MissingLayer(ProbekitError, KeyError):
     __str__ = ProbekitError.__str__
 
