@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from probekit.stats.estimates import accuracy, difference, ratio
+from probekit.stats.estimates import accuracy, difference, ratio, scaled_above, scaled_difference
 
 
 def test_accuracy_has_wilsons_interval():
@@ -50,3 +50,26 @@ def test_copies_within_a_group_do_not_narrow_an_interval():
     for estimate, rows in ((accuracy, [first]), (difference, [first, second]), (ratio, [second, first])):
         alone, copied = estimate(*rows), estimate(*(one[groups] for one in rows), groups)
         assert copied.high - copied.low == pytest.approx(alone.high - alone.low, rel=0.3)
+
+
+def test_the_interval_of_a_difference_stays_within_100_points():
+    estimate = difference([1, 1, 0], [0, 0, 0])
+    assert (estimate.value, estimate.high) == (pytest.approx(2 / 3), 1) and estimate.low >= -1
+
+
+@pytest.mark.parametrize(("before", "after"), [(0.02, 0.1), (0.88, 0.97), (0.41, 0.59)])
+def test_gaps_near_either_end_are_large_on_the_arcsine_scale(before, after):
+    place = np.arange(2000) / 2000
+    assert scaled_difference(place < after, place < before).value == pytest.approx(0.18, abs=0.003)
+    assert scaled_above(before, 0.18) == pytest.approx(after, abs=0.002)
+    assert scaled_above(after, 2) == 1
+
+
+@pytest.mark.parametrize(("before", "after"), [(0.005, 0.05), (0.5, 0.6), (0.9, 0.99)])
+def test_scaled_intervals_cover_the_truth(before, after):
+    generator, covered = np.random.default_rng(2), 0
+    truth = np.arcsin(np.sqrt(after)) - np.arcsin(np.sqrt(before))
+    for _ in range(300):
+        estimate = scaled_difference(generator.random(400) < after, generator.random(400) < before)
+        covered += estimate.low <= truth <= estimate.high
+    assert 0.92 <= covered / 300 <= 0.998

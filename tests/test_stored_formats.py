@@ -36,7 +36,8 @@ def assert_holds(actual, expected):
     """A later release may add keys."""
     if isinstance(expected, dict):
         for key, value in expected.items():
-            assert_holds(actual[key], value)
+            # The interval of a difference once ran past 100 points, and is now cut there.
+            assert_holds(actual[key], min(1, max(-1, value)) if key in ("low", "high") else value)
     elif isinstance(expected, list):
         for one, other in zip(actual, expected, strict=True):
             assert_holds(one, other)

@@ -4,13 +4,12 @@ Outcomes are arrays of shape (questions,) or (questions, draws), a draw being on
 one choice of demonstrations.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
-from torchmetrics import MeanMetric
 
 RESAMPLES = 2000
 
@@ -25,20 +24,21 @@ class Estimate:
     n: int
 
 
-def accuracy(correct: ArrayLike, groups: ArrayLike | None = None) -> Estimate:
-    """Wilson's interval, widened where there are several draws, or where rows in a group move together."""
+def accuracy(correct: ArrayLike, groups: ArrayLike | None = None, comparisons: int = 1) -> Estimate:
+    """Return the share right, with Wilson's interval, widened for several draws or for grouped rows."""
     outcomes = _matrix(correct)
-    count, value = len(outcomes), _mean(outcomes)
+    count, value = len(outcomes), float(outcomes.mean())
     if outcomes.shape[1] == 1:
-        low, high = _wilson(value, count if groups is None else _effective_count(outcomes[:, 0], groups))
+        independent = count if groups is None else _effective_count(outcomes[:, 0], groups)
+        low, high = _wilson(value, independent, comparisons)
     else:
-        half = _half_width(outcomes, groups, pseudo_rows=(0.0, 1.0))
+        half = _half_width(outcomes, groups, (0.0, 1.0), comparisons)
         low, high = value - half, value + half
     return Estimate(value, max(0.0, min(float(low), value)), min(1.0, max(float(high), value)), count)
 
 
 def rate(count: int, total: int) -> Estimate | None:
-    """Clopper and Pearson's exact interval. None where there was nothing to count."""
+    """Return a rate with Clopper and Pearson's exact interval, or None where there was nothing to count."""
     if not total:
         return None
     low, high = stats.binomtest(count, total).proportion_ci(method="exact")
@@ -48,24 +48,48 @@ def rate(count: int, total: int) -> Estimate | None:
 def difference(
     first: ArrayLike, second: ArrayLike, groups: ArrayLike | None = None, comparisons: int = 1
 ) -> Estimate:
-    """The mean of `first - second` over the same questions, in the same order.
+    """Return the mean of `first - second` over the same questions, in the same order.
 
     Among several `comparisons` the interval is widened, so that all of them hold at once (Bonferroni).
     """
-    minuend, subtrahend = _matrix(first), _matrix(second)
-    if len(minuend) != len(subtrahend):
-        raise ValueError(f"Cannot pair {len(minuend)} rows with {len(subtrahend)}.")
+    minuend, subtrahend = _paired(first, second)
     changes = minuend - subtrahend
-    value, half = _mean(changes), _half_width(changes, groups, (-1.0, 1.0), comparisons)
-    return Estimate(value, value - half, value + half, len(changes))
+    value, half = float(changes.mean()), _half_width(changes, groups, (-1.0, 1.0), comparisons)
+    # A difference of two gains, whose rows are not within 0 and 1, may itself lie beyond 100 points.
+    low, high = min(value, max(-1.0, value - half)), max(value, min(1.0, value + half))
+    return Estimate(value, low, high, len(changes))
+
+
+def scaled_difference(
+    first: ArrayLike, second: ArrayLike, groups: ArrayLike | None = None, comparisons: int = 1
+) -> Estimate:
+    """Return the paired difference of two accuracies on the arcsine scale, which is half of Cohen's h.
+
+    Near 50% it equals the plain difference, and towards either end it is larger: 2 to 10% and 88 to 97% are both
+    0.18, as 41 to 59% is.
+    """
+    minuend, subtrahend = _paired(first, second)
+    count = len(minuend)
+    # Anscombe's correction, which keeps a score of 0 or 100% off the scale's steep ends.
+    above, below = ((count * one.mean() + 3 / 8) / (count + 3 / 4) for one in (minuend, subtrahend))
+    slope_above, slope_below = (1 / (2 * math.sqrt(share * (1 - share))) for share in (above, below))
+    changes = slope_above * (minuend - above) - slope_below * (subtrahend - below)
+    half = _half_width(changes, groups, (-slope_below, slope_above), comparisons)
+    value = _angle(above) - _angle(below)
+    return Estimate(value, value - half, value + half, count)
+
+
+def scaled_above(share: float, gap: float) -> float:
+    """Return the accuracy that lies `gap` above `share` on the arcsine scale. It stays within 0 and 1."""
+    return math.sin(min(math.pi / 2, max(0.0, _angle(share) + gap))) ** 2
 
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike, groups: ArrayLike | None = None) -> Estimate | None:
-    """One mean over another, by a paired bootstrap. None unless the denominator is clearly above zero."""
+    """Return one mean over another, by a paired bootstrap; None unless the second is clearly above zero."""
     above, below = _matrix(numerator).mean(axis=1), _matrix(denominator).mean(axis=1)
     if difference(below, np.zeros_like(below), groups).low <= 0:
         return None
-    value, count = _mean(above) / _mean(below), len(above)
+    value, count = float(above.mean() / below.mean()), len(above)
     if groups is not None:
         above, below = _group_sums(above, groups), _group_sums(below, groups)
     generator = np.random.default_rng(0)
@@ -76,8 +100,19 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike, groups: ArrayLike | None
     return Estimate(value, float(low), float(high), count)
 
 
-def _wilson(share: float, count: float) -> tuple[float, float]:
-    pull = stats.norm.ppf(0.975) ** 2 / count
+def _angle(share: float) -> float:
+    return math.asin(math.sqrt(share))
+
+
+def _paired(first: ArrayLike, second: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    minuend, subtrahend = _matrix(first), _matrix(second)
+    if len(minuend) != len(subtrahend):
+        raise ValueError(f"Cannot pair {len(minuend)} rows with {len(subtrahend)}.")
+    return minuend, subtrahend
+
+
+def _wilson(share: float, count: float, comparisons: int) -> tuple[float, float]:
+    pull = stats.norm.ppf(1 - 0.025 / comparisons) ** 2 / count
     half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return (share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)
 
@@ -101,12 +136,6 @@ def _matrix(outcomes: ArrayLike) -> NDArray[np.float64]:
     if not array.size or not np.isfinite(array).all():
         raise ValueError("An estimate needs at least one outcome, and finite ones only.")
     return array.reshape(len(array), -1)
-
-
-def _mean(outcomes: NDArray[np.float64]) -> float:
-    metric = MeanMetric(nan_strategy="error", sync_on_compute=False).set_dtype(torch.float64)
-    metric.update(torch.from_numpy(outcomes))
-    return float(metric.compute())
 
 
 def _half_width(

@@ -4,10 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, stats
-from torchmetrics.functional.classification import binary_auroc
 
 from probekit.stats.estimates import Estimate
 
@@ -20,15 +18,12 @@ Floats = NDArray[np.float64]
 
 
 def auroc(scores: ArrayLike, labels: ArrayLike) -> float:
-    # As ranks within (0, 1): torchmetrics puts other scores through a sigmoid, where large ones tie.
-    ranks = stats.rankdata(scores)
-    return float(
-        binary_auroc(torch.from_numpy(ranks / (len(ranks) + 1)), torch.as_tensor(np.asarray(labels)).long())
-    )
+    """Return the chance that a positive row scores above a negative one, a tie counting as half."""
+    return float(aurocs(np.reshape(np.asarray(scores), (-1, 1)), np.reshape(np.asarray(labels), (-1, 1)))[0])
 
 
 def aurocs(scores: ArrayLike, labels: ArrayLike) -> Floats:
-    """Many at once, by rank sums: (..., rows, columns) -> (..., columns)."""
+    """Return many AUROCs at once, by rank sums: (..., rows, columns) -> (..., columns)."""
     positive = np.asarray(labels, dtype=bool)
     count = positive.sum(axis=-2)
     rank_sum = (stats.rankdata(scores, axis=-2) * positive).sum(axis=-2)
