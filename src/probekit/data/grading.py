@@ -1,26 +1,54 @@
-"""Grading a written reply. A reply with no readable answer is told apart from a wrong one."""
+"""The one grader of written replies. A reply with no readable answer is told apart from a wrong one."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from fractions import Fraction
-from typing import Literal
+from numbers import Number
+from string import ascii_uppercase
+from typing import TYPE_CHECKING, Literal, cast
 
-from probekit.data.prompts import letters
+from probekit.data.maths import NUMBER, as_number, is_formula, same_formula, value_of, without_latex
 from probekit.data.records import Question
+from probekit.data.replies import (
+    after_reasoning,
+    answer_lines,
+    fenced_code,
+    is_denied,
+    is_hedged,
+    marked_answer,
+    mentions,
+)
+from probekit.data.replies import own_reply as own_reply
 from probekit.data.splits import plain_text
-from probekit.recipe.schema import Wording
+from probekit.errors import ProbekitError
+
+if TYPE_CHECKING:
+    from probekit.recipe.schema import Wording
 
 Status = Literal["right", "wrong", "unparsed", "cut_off"]
 
-_MARKER = re.compile(r"####|\\boxed\{|\banswer\**\s*:|\b(?:the|final) answer is\b:?", re.IGNORECASE)
-_NEXT_QUESTION = re.compile(r"\n\s*(?:Question|Problem|Q)\s*\d*\s*:")
-_NUMBER = re.compile(
-    r"(?P<sign>(?<![\w)])-)?[$€£]?(?P<digits>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\w)\.\d+)"
-    r"(?:/(?P<divisor>[1-9]\d*))?"
+_MAX_MENTIONS = 100
+_WORDS_IN_A_BARE_ANSWER = 3
+_NUMBER_WORDS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+    "seventeen eighteen nineteen twenty"
 )
-_LETTER = re.compile(r"[\s*(\[]*([A-Z])(?:[.):\]*,]|\s*$)")
+_END_OF_ANSWER = re.compile(r"(?<=[.!;]) (?!or\b)|,? (?:because|since|which|as)\b| \((?!or\b)(?=[^)]{0,200}[ =])")
+_PART_OF_FORMULA = re.compile(r"\^|sqrt|\dpi\b|\d ?[+*/] ?[\d(a-z]|\d - \d|[a-z)] ?[+*] ?\d")
+_OPENING_LETTER = re.compile(
+    r"[\s*_`\"'(\[]*(?i:(?:option|choice|letter) [(*]*)?"
+    r"(?:([A-Za-z])(?:[.:,](?!\w)|[)\]*_`\"]|\s*$)|([A-Z])(?= (?:[-(\u2013\u2014]|is\b|because\b|since\b)))"
+)
+_LETTER_IN_PROSE = re.compile(
+    r"(?:(?i:\b(?:option|choice) )|\(|\*\*)([A-Z])\b|(?<=\w )([A-Z])(?=[.,)](?!\w)|\s*$| is (?:correct|right))"
+)
+_FURTHER_LETTER = re.compile(r"(?:[,/&;]|\b(?:and|or)\b)[ (*]*(?i:option )?([A-Za-z])(?:[.,)*/]|\s*$| and| or| are)")
+_LETTER_LIST = re.compile(r"\b[A-Z]\)?(?:,| and| &)? \(?[A-Z]\b")
+_CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in conclusion)\b", re.IGNORECASE)
+_LABELLED_LINE = re.compile(r"[*(-]*[A-Z][.)] ")
+_NAME_BEFORE = re.compile(r"\b(?:New|North|South|East|West|Northern|Equatorial) $")
+_STATED_NAME = re.compile(r"\b(?:is|was) [A-Z]\w+(?: [A-Z]\w+){0,3}[.,;] (?:\w+ )?$")
+_NAME_LIST = re.compile(r"(?:[A-Z][\w ]{0,30}, ){2,}(?:and )?[A-Z][\w ]{0,30}\.?")
 
 
 @dataclass(frozen=True)
@@ -31,94 +59,243 @@ class Grade:
 
 
 def grade(
-    question: Question, reply: str, wording: Wording, finished: bool = True, known: Collection[str] = ()
+    reply: str, answer: str | Sequence[str], options: Sequence[str] = ()
+) -> Literal["right", "wrong", "unparsed"]:
+    """Grade a written reply, by the rules that every command uses.
+
+    Args:
+        reply: What the model wrote, with any working.
+        answer: The right answer, or a list of right answers. With options, an option's text or its letter.
+        options: The options in the order shown. The reply may name one by its text or its letter.
+
+    Returns:
+        "right", "wrong", or "unparsed" if the reply gives no answer, or several.
+    """
+    if not isinstance(reply, str):
+        raise ProbekitError(f"The reply to grade should be text, but is a {type(reply).__name__}.")
+    if isinstance(options, str):
+        raise ProbekitError("The options should be a list of texts, but are one text.")
+    choices = _texts(options, "option")
+    answers = [_right_option(text, choices) if choices else text for text in _texts(answer, "answer")]
+    if not answers:
+        raise ProbekitError("There is no right answer to grade by. Give a text, or a list of texts.")
+    question = Question("", "", choices, answers[0], also_right=tuple(answers[1:]))
+    return cast(Literal["right", "wrong", "unparsed"], _grade(question, reply, lettered=True).status)
+
+
+def grade_question(
+    question: Question, reply: str, wording: "Wording", finished: bool = True, known: Collection[str] = ()
 ) -> Grade:
-    """`finished` is false for a reply that ran out of tokens; `known` holds the task's answers as plain text."""
-    own = own_reply(reply)
-    finished |= len(own) < len(reply.strip())
-    reply = own.rpartition("</think>")[2].replace("\N{MINUS SIGN}", "-")
-    marked = _marked_answer(reply)
-    if marked is None and wording.worked and not finished:
+    """Grade a reply to a question, knowing how it was asked.
+
+    Args:
+        question: What was asked.
+        reply: What the model wrote.
+        wording: Whether the options had letters, and whether working was asked for.
+        finished: False for a reply that ran out of tokens. If it has no answer yet, it is `cut_off`.
+        known: The task's answers, as plain text. Naming one that is no option is wrong, not unparsed.
+
+    Returns:
+        The status, and the answer that was read.
+    """
+    lettered, by_letter = wording.options == "lettered", wording.answer == "letter"
+    return _grade(question, reply, lettered, by_letter, wording.worked, finished, known)
+
+
+def _texts(given: object, what: str) -> tuple[str, ...]:
+    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for value in values:
+        if not isinstance(value, str | Number) or not str(value).strip() or value != value:
+            raise ProbekitError(f"Each {what} should be text that is not blank, but one is {value!r:.60}.")
+    return tuple(str(value).strip() for value in values)
+
+
+def _right_option(answer: str, options: Sequence[str]) -> str:
+    if option := _option_written(answer, options):
+        return option
+    if option := dict(zip(ascii_uppercase, options, strict=False)).get(answer.strip("().").upper()):
+        return option
+    raise ProbekitError(f"The answer {answer!r:.60} is neither one of the options nor the letter of one.")
+
+
+def _grade(
+    question: Question,
+    reply: str,
+    lettered: bool,
+    by_letter: bool = False,
+    worked: bool = False,
+    finished: bool = True,
+    known: Collection[str] = (),
+) -> Grade:
+    said = after_reasoning(reply)
+    own = own_reply(said)
+    finished |= len(own) < len(said.strip())
+    numeric = not question.options and all(as_number(answer) is not None for answer in question.answers)
+    marked = marked_answer(own, numeric)
+    if marked is None and worked and not finished:
         return Grade("cut_off", None)
-    lines = reply.strip().splitlines() or [""]
-    line = marked or lines[-1 if wording.worked else 0]
+    lines = [marked] if marked else answer_lines(own)
 
-    if question.options:
-        answer = _option_named(question, line, wording, known)
-        right = answer == question.answer
-    elif gold := _NUMBER.fullmatch(question.answer):
-        number = _final_number(marked, reply)
-        answer = number.group() if number else None
-        right = number is not None and _value(number) == _value(gold)
+    if not lines:
+        result = None
+    elif question.options:
+        places = _likely_lines(lines, worked)
+        read = (_option_named(line, question.options, lettered, by_letter, known) for line in places)
+        option = _option_written(own, question.options) if not by_letter else None
+        option = option or next(filter(None, read), None)
+        result = Grade("right" if option in question.answers else "wrong", option) if option else None
+    elif numeric:
+        result = _grade_number(question.answers, marked, own)
     else:
-        answer = line.strip() or None
-        right = _bare(line) == _bare(question.answer)
-        if not right and not finished and marked is None and len(lines) == 1:
-            answer = None
-    if answer is None:
-        return Grade("unparsed" if finished else "cut_off", None)
-    return Grade("right" if right else "wrong", answer)
-
-
-def names_the_answer(question: Question, reply: str) -> bool:
-    """Whether a free-text answer is anywhere in the reply. A number in some working is no answer."""
-    return not _NUMBER.fullmatch(question.answer) and _mentions(
-        _bare(own_reply(reply)), _bare(question.answer)
-    )
-
-
-def own_reply(reply: str) -> str:
-    """The reply without the further questions that a model with no chat training goes on to invent."""
-    return _NEXT_QUESTION.split(reply)[0].strip()
-
-
-def _marked_answer(reply: str) -> str | None:
-    """The line after the first answer marker: what a model writes after answering does not count."""
-    marker = _MARKER.search(reply)
-    rest = reply[marker.end() :].strip(" \n*") if marker else ""
-    return rest.splitlines()[0] if rest else None
-
-
-def _final_number(marked: str | None, reply: str) -> re.Match[str] | None:
-    if marked is not None:
-        return _NUMBER.search(marked.rpartition("=")[2]) or _NUMBER.search(marked)
-    numbers = list(_NUMBER.finditer(reply))
-    return numbers[-1] if numbers else None
-
-
-def _value(number: re.Match[str]) -> Fraction:
-    digits = (number["sign"] or "") + number["digits"].replace(",", "")
-    return Fraction(Decimal(digits)) / Fraction(Decimal(number["divisor"] or 1))
+        result = _grade_text(question.answers, lines[-1:] if worked else lines, own, known)
+        if result and result.status == "wrong":
+            numbers = [answer for answer in question.answers if as_number(answer) is not None]
+            as_digits = _grade_number(numbers, marked_answer(own, numeric=True), own) if numbers else None
+            if as_digits and as_digits.status == "right":
+                result = as_digits
+            elif not finished and marked is None and len(lines) == 1:
+                result = None
+    return result or Grade("unparsed" if finished else "cut_off", None)
 
 
 def _bare(text: str) -> str:
-    return plain_text(text.strip(" *\"'"))
+    return plain_text(without_latex(text).strip().rstrip(".").strip(" *_`\"'"))
 
 
-def _option_named(question: Question, line: str, wording: Wording, known: Collection[str]) -> str | None:
-    letter = _LETTER.match(line) if wording.options == "lettered" else None
-    position = letters(question).find(letter[1]) if letter else -1
-    said = _bare(line)
-    alike = [option for option in question.options if _bare(option) == said]
-    if len(set(alike)) > 1:  # Options such as "TT" and "Tt" differ in case alone.
-        alike = [option for option in alike if option.rstrip(".") == line.strip().rstrip(".")]
-    exact = alike[0] if alike else None
-    if position >= 0 and (wording.answer == "letter" or exact is None):
-        return question.options[position]
-    if exact is not None:
-        return exact
-    others = [text for text in known if text in said and _mentions(said, text)]
-    named = {option: _bare(option) for option in question.options if _mentions(said, _bare(option))}
-    # An option named only inside a longer answer, as "Guinea" is in "Papua New Guinea", does not count.
-    whole = [
-        option
-        for option, text in named.items()
-        if not any(text != other and _mentions(other, text) for other in (*named.values(), *others))
+def _same(said: str, answer: str) -> bool:
+    """Tell whether two texts are one answer, but for case, markup, or the way a value is written."""
+    ours, theirs = _bare(said), _bare(answer)
+    if ours == theirs:
+        return bool(ours) or said.strip() == answer.strip()
+    if (value := as_number(theirs)) is not None:
+        return as_number(ours) == value
+    if is_formula(theirs):
+        return same_formula(re.sub(r"^\w(?:\(\w\))? ?=", "", ours), theirs)
+    return re.sub(r" ?([^\w ]) ?", r"\1", ours) == re.sub(r" ?([^\w ]) ?", r"\1", theirs)
+
+
+def _grade_number(answers: Sequence[str], marked: str | None, reply: str) -> Grade | None:
+    """Read a marked answer's first number, or else the reply's last."""
+    text = without_latex(marked or reply).replace("**", "").strip()
+    if (word := _bare(text)) in _NUMBER_WORDS.split():
+        text = str(_NUMBER_WORDS.split().index(word))
+    if re.fullmatch(r"-?\d{1,3}(?: \d{3})+\.?", text):
+        text = text.replace(" ", "")
+    if marked:
+        first_part = _END_OF_ANSWER.split(text)[0]
+        parts = (first_part.rpartition("=")[2], first_part, text.rpartition("=")[2], text)
+        text = next(filter(NUMBER.search, parts), "")
+    numbers = list(NUMBER.finditer(text))[-_MAX_MENTIONS:]
+    standing = [number for number in numbers if not is_denied(number)]
+    if not standing:
+        return None
+    number = standing[0 if marked else -1]
+    if marked and _PART_OF_FORMULA.search(NUMBER.sub("1", text)):  # 2 is not the answer in 2^10.
+        return Grade("wrong", text.strip())
+    rivals = [other for other in standing if value_of(other) != value_of(number)]
+    is_list = marked and not re.sub(r"and|[,;. ]", "", NUMBER.sub("", text))
+    if rivals and (is_list or (is_hedged(number) and any(map(is_hedged, rivals)))):
+        return None
+    return Grade("right" if value_of(number) in map(as_number, answers) else "wrong", number.group())
+
+
+def _grade_text(answers: Sequence[str], lines: Sequence[str], reply: str, known: Collection[str]) -> Grade | None:
+    """Grade a free answer: it is right if it is the reply, or if the reply names it and stands by it."""
+    for whole in (lines[0], reply, *fenced_code(reply)[-1:]):
+        if any(_same(whole, answer) for answer in answers):
+            return Grade("right", whole.strip())
+    text = without_latex("\n".join(lines))
+    opening = re.split(r"(?<=\w{3}[.!])\s|\n", text, maxsplit=1)[0]
+    if len(opening.split()) <= _WORDS_IN_A_BARE_ANSWER and not _standing(opening, answers, known):
+        return Grade("wrong", lines[0])  # What follows a bare answer is comment.
+    standing = [
+        mention
+        for _, mention in _standing(text, answers, known)
+        if not _STATED_NAME.search(text[max(0, mention.start() - 80) : mention.start()])
     ]
-    if others and not whole:
-        return line.strip()
-    return whole[0] if len(whole) == 1 else None
+    if not standing:
+        return Grade("wrong", lines[0])
+    if is_hedged(standing[0]) or (_NAME_LIST.fullmatch(text) and not standing[0].group().count(",")):
+        return None
+    return Grade("right", standing[0].group())
 
 
-def _mentions(text: str, phrase: str) -> bool:
-    return bool(phrase) and re.search(rf"(?<![\w.-]){re.escape(phrase)}(?!-?\w|[.,]\d)", text) is not None
+def _standing(text: str, phrases: Iterable[str], known: Collection[str]) -> list[tuple[str, re.Match[str]]]:
+    """Find the phrases that the text names and does not deny, each with its place."""
+    found = [
+        (phrase, mention)
+        for phrase in phrases
+        for mention in list(mentions(text, _bare(phrase)))[:_MAX_MENTIONS]
+    ]
+    # Named only inside a longer answer, as "Guinea" is in "Papua New Guinea", a phrase does not count.
+    spans = [mention.span() for _, mention in found]
+    folded = plain_text(text) if found else ""
+    spans += [mention.span() for other in known if other in folded for mention in mentions(text, other)]
+    return [
+        (phrase, mention)
+        for phrase, mention in found
+        if not any(a <= mention.start() and mention.end() <= b and (a, b) != mention.span() for a, b in spans)
+        and not _NAME_BEFORE.search(text[max(0, mention.start() - 12) : mention.start()])
+        and not is_denied(mention)
+    ]
+
+
+def _likely_lines(lines: list[str], worked: bool) -> list[str]:
+    """Return the lines in which to look for a choice, the likeliest first."""
+    if len(lines) > 1 and all(map(_LABELLED_LINE.match, lines[:2])):
+        # A reply that goes through the options, one to a line, has not chosen the first.
+        lines = [line for line in lines if not _LABELLED_LINE.match(line)]
+    if worked or len(lines) < 2:
+        return lines[-1:]
+    opens_bare = len(lines[0].split()) <= _WORDS_IN_A_BARE_ANSWER
+    concludes = _CONCLUSION.match(lines[-1]) or len(lines[-1].split()) == 1
+    return [lines[-1], lines[0]] if concludes and not opens_bare else [*lines[:2], lines[-1]]
+
+
+def _option_written(text: str, options: Sequence[str]) -> str | None:
+    """Return the option that the text is. The closest likeness counts: "TT" and "Tt" may both be options."""
+    typed, bare = text.strip().rstrip("."), _bare(text)
+    for alike in (
+        lambda option: option.rstrip(".") == typed,
+        lambda option: bool(bare) and _bare(option) == bare,
+        lambda option: _same(text, option),
+    ):
+        if found := set(filter(alike, options)):
+            return found.pop() if len(found) == 1 else None
+    return None
+
+
+def _option_named(
+    line: str, options: Sequence[str], lettered: bool, by_letter: bool, known: Collection[str]
+) -> str | None:
+    """Return the one option that the line names, or the line itself if it names a known answer that is none."""
+    written, text = _option_written(line, options), without_latex(line).strip()
+    if written and not by_letter:
+        return written
+    by_label = dict(zip(ascii_uppercase, options, strict=False)) if lettered else {}
+    opening = _OPENING_LETTER.match(text)
+    letter = (opening[1] or opening[2]).upper() if opening else None
+    if opening and letter in by_label and not re.match(r"\)? is (?:not|wrong|incorrect)", text[opening.end() :]):
+        beside = _option_written(text[opening.end() :].strip(" *)"), options)
+        if beside:
+            return beside if beside == by_label[letter] else None
+        further = {found[1].upper() for found in _FURTHER_LETTER.finditer(_END_OF_ANSWER.split(text)[0])}
+        return None if (further & by_label.keys()) - {letter} else by_label[letter]
+    if written:
+        return written
+
+    standing = _standing(text, options, known) + [
+        (by_label[found[1] or found[2]], found)
+        for found in list(_LETTER_IN_PROSE.finditer(text))[:_MAX_MENTIONS]
+        if (found[1] or found[2]) in by_label and not is_denied(found)
+    ]
+    if not standing:
+        folded = plain_text(text)
+        names_another = any(
+            not is_denied(mention) for other in known if other in folded for mention in mentions(text, other)
+        )
+        return line if names_another else None
+    named = {option for option, _ in standing}
+    first = standing[0][1]
+    in_a_list = first.re is _LETTER_IN_PROSE and _LETTER_LIST.search(text)
+    return named.pop() if len(named) == 1 and not is_hedged(first) and not in_a_list else None
