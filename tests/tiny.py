@@ -190,3 +190,14 @@ def sum_questions(count=40):
         {"question": f"What is {n} plus 3?", "answer": f"{n} and 3 make {n + 3}.\n#### {n + 3}"}
         for n in range(count)
     ]
+
+
+@torch.no_grad()
+def plain_scores(model, rows):
+    """Each span's log-probability, from the model's own forward pass over that row alone."""
+    sums = []
+    for row in rows:
+        tokens = torch.from_numpy(row.tokens).long()
+        logprobs = model(input_ids=tokens[None].to(model.device)).logits[0].float().log_softmax(-1).cpu()
+        sums.append(logprobs[torch.arange(row.start - 1, row.stop - 1), tokens[row.start : row.stop]].sum())
+    return torch.stack(sums)

@@ -271,7 +271,7 @@ def test_checking_an_adapter_loads_no_weights(vllm, model_folder, adapter_folder
 def test_an_adapter_that_does_not_fit_is_refused_before_starting(vllm, engine, adapter_folder, tmp_path):
     shutil.copytree(adapter_folder(), tmp_path, dirs_exist_ok=True)
     weights = load_file(adapter_folder() / WEIGHTS_FILE)
-    renamed = {name.replace(".layers.", ".language_model.layers."): each for name, each in weights.items()}
+    renamed = {name.replace(".layers.1.", ".layers.9."): each for name, each in weights.items()}
     save_file(renamed, tmp_path / WEIGHTS_FILE)
     with pytest.raises(ProbekitError, match="does not fit"):
         write(engine, tmp_path)

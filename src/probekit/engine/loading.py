@@ -15,7 +15,9 @@ from probekit.errors import ProbekitError
 
 
 def load_description(source: ModelSource, trust_remote_code: bool) -> tuple[Any, Any]:
-    """The configuration and the tokenizer."""
+    """Load the configuration and the tokenizer."""
+    if source.loaded:
+        return source.loaded.module.config, source.loaded.tokenizer
     options: dict[str, Any] = {
         "revision": source.commit,
         "local_files_only": source.offline,
@@ -32,6 +34,9 @@ def load_description(source: ModelSource, trust_remote_code: bool) -> tuple[Any,
 def load_weights(
     source: ModelSource, dtype: str, devices: Sequence[torch.device], trust_remote_code: bool
 ) -> Any:
+    """Load a model that the engine may change."""
+    if source.loaded:
+        return source.loaded.placed(dtype, devices)
     with _loading(source.name):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             source.name,

@@ -13,7 +13,8 @@ import torch
 from probekit import distributed
 from probekit.engine.adapters import adapter_digest
 from probekit.engine.devices import describe, free_unused_memory, named_devices
-from probekit.engine.hub import find_model
+from probekit.engine.hub import ModelInput as ModelInput
+from probekit.engine.hub import find_adapter, find_model
 from probekit.engine.interventions import Intervention
 from probekit.engine.loading import load_description, load_weights
 from probekit.engine.network import Network
@@ -34,25 +35,44 @@ class Postponed(Exception):
 
 
 class LanguageModel:
+    """A base model: its configuration and renderer now, and its weights when they are first needed."""
+
     def __init__(
         self,
-        model: str | Path,
+        model: ModelInput,
         dtype: Dtype = "auto",
         trust_remote_code: bool = False,
         generation: Generation | None = None,
         takes_adapters: bool = True,
         devices: Sequence[str] | None = None,
+        revision: str | None = None,
     ) -> None:
-        """With several `devices`, such as `["cuda:0", "cuda:1"]`, the layers are spread over them."""
+        """Find the model and read its description.
+
+        Args:
+            model: A Hub name (or `NAME@REVISION`), a folder, or a loaded `(model, tokenizer)` pair.
+            dtype: "auto" is float32 on a CPU and bfloat16 on a GPU, or else a loaded model's own.
+            trust_remote_code: Whether the model may run code of its own.
+            generation: Which back end writes replies, and its settings.
+            takes_adapters: Whether vLLM should be ready to serve adapters.
+            devices: With several, such as `["cuda:0", "cuda:1"]`, the layers are spread over them.
+                By default, the first GPU, or wherever a loaded model is.
+            revision: A branch, tag or commit on the Hub.
+        """
         self.generation = generation or Generation(backend="transformers")
         self._takes_adapters = takes_adapters
         if distributed.launched() and self.generation.backend == "vllm":
             raise ProbekitError(
                 "vLLM starts processes of its own, so it cannot run on several ranks. Use its tensor_parallel."
             )
-        self.backend = choose_backend("transformers" if distributed.launched() else self.generation.backend)
+        self.source = find_model(model, revision)
+        if self.source.loaded and self.generation.backend == "vllm":
+            raise ProbekitError(
+                "vLLM reads a model from its files. Pass a name or a folder, not a loaded model."
+            )
+        in_process = distributed.launched() or self.source.loaded
+        self.backend = choose_backend("transformers" if in_process else self.generation.backend)
         self.trust_remote_code, self._postponing = trust_remote_code, False
-        self.source = find_model(model)
         self._asked_dtype = dtype
         self.place(devices)
         self.config, tokenizer = load_description(self.source, trust_remote_code)
@@ -62,10 +82,11 @@ class LanguageModel:
 
     def place(self, devices: Sequence[str] | None) -> None:
         self.release()
-        self.devices = named_devices(devices)
+        loaded = self.source.loaded
+        self.devices = loaded.devices if loaded and devices is None else named_devices(devices)
         self.device = self.devices[0]
         self.budget = Budget.on(self.device)
-        default = "float32" if self.device.type == "cpu" else "bfloat16"
+        default = loaded.dtype if loaded else "float32" if self.device.type == "cpu" else "bfloat16"
         self.dtype: str = default if self._asked_dtype == "auto" else self._asked_dtype
 
     @property
@@ -148,7 +169,14 @@ class AdaptedModel:
     name: str
     base: LanguageModel
     adapter: Path | None = None
+    """A folder or a Hub name. By default, the adapter of a loaded PEFT model, or else none."""
     intervention: Intervention | None = None
+
+    def __post_init__(self) -> None:
+        if self.adapter is not None:
+            object.__setattr__(self, "adapter", find_adapter(self.adapter))
+        elif loaded := self.base.source.loaded:
+            object.__setattr__(self, "adapter", loaded.adapter)
 
     @cached_property
     def identity(self) -> dict[str, Any]:

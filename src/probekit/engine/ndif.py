@@ -46,9 +46,16 @@ class NdifBackend(Backend):
     def _model(self) -> Any:
         from nnsight.modeling.transformers import TransformersModel
 
-        name, here = self.subject.base.source.name, self._remote == "local"
+        source, here = self.subject.base.source, self._remote == "local"
+        name = source.name
+        if source.loaded:
+            raise ProbekitError("NDIF runs the models that it hosts. Pass a Hub name, not a loaded model.")
+        # The server knows a model's main branch by no revision at all.
+        pinned: dict[str, Any] = {"revision": source.asked} if source.asked else {}
         try:
-            return TransformersModel(name, task="text-generation", peft=self._adapter, dispatch=here)
+            return TransformersModel(
+                name, task="text-generation", peft=self._adapter, dispatch=here, **pinned
+            )
         except (OSError, ValueError) as error:
             raise ProbekitError(f"nnsight cannot set up {name}: {error}") from error
 

@@ -51,7 +51,7 @@ class Renderer:
 
     def prompts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
         """Each prompt up to the point where the model takes over."""
-        return self._encode_whole([self._prompt_text(prompt) for prompt in prompts])
+        return self._encode_whole([self._prompt_text(prompt) for prompt in prompts], prompts)
 
     def replies(
         self, prompts: Sequence[Prompt], replies: Sequence[Sequence[str]], end_turn: bool = False
@@ -66,7 +66,7 @@ class Renderer:
         ending = [self.end_of_turn] if end_turn else []
         return [
             [_followed(head, continuations[joint] + ending) for joint in row]
-            for head, row in zip(self._encode_whole(texts), joints, strict=True)
+            for head, row in zip(self._encode_whole(texts, prompts), joints, strict=True)
         ]
 
     def training_examples(self, prompts: Sequence[Prompt], replies: Sequence[str]) -> list[Rendered]:
@@ -172,14 +172,16 @@ class Renderer:
     def _prompt_text(self, prompt: Prompt) -> str:
         return (
             self.chat_text(prompt.messages, open_reply=True) + prompt.opening
-            if self.is_chat
+            if self.is_chat and prompt.messages
             else self.controls.as_text(prompt.plain)
         )
 
-    def _encode_whole(self, texts: Sequence[str]) -> list[Tokens]:
+    def _encode_whole(self, texts: Sequence[str], prompts: Sequence[Prompt]) -> list[Tokens]:
         # A template writes its own BOS; plain text gets the one that the tokenizer would add.
-        opening = [] if self.is_chat else self.plain_opening
-        return [np.array(opening + ids, dtype=np.int32) for ids in self._encode(texts)]
+        return [
+            np.array(ids if self.is_chat and prompt.messages else self.plain_opening + ids, dtype=np.int32)
+            for ids, prompt in zip(self._encode(texts), prompts, strict=True)
+        ]
 
     @cached_property
     def plain_opening(self) -> list[int]:

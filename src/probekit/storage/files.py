@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -30,11 +31,23 @@ def _replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         for written in scratch.iterdir() if scratch.is_dir() else [scratch]:
+            follow_umask(written)
             with written.open("rb+") as file:
                 os.fsync(file.fileno())
         scratch.replace(path)
     finally:
         _remove(scratch)
+
+
+def follow_umask(path: Path) -> None:
+    """Give a file the mode that a new one gets there. safetensors writes for the owner alone."""
+    # Reading the umask means setting it, for every thread. A new file shows it, and any default ACL too.
+    sample = path.with_name(f".{path.name}.mode")
+    sample.touch()
+    mode = sample.stat().st_mode
+    sample.unlink()
+    if path.is_file() and path.stat().st_mode != mode:
+        path.chmod(stat.S_IMODE(mode))
 
 
 def _remove(path: Path) -> None:
@@ -118,6 +131,7 @@ def _staged(folder: Path, manifest: str) -> Iterator[Path]:
         # The manifest goes first and comes back last, so that it never describes another run's files.
         (folder / manifest).unlink(missing_ok=True)
         for path in sorted(scratch.iterdir(), key=lambda path: path.name == manifest):
+            follow_umask(path)
             path.replace(folder / path.name)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

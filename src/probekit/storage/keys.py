@@ -8,6 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from probekit.errors import ProbekitError
 from probekit.version import __version__
 
 _LIBRARIES = ("torch", "transformers", "peft", "lightning", "nnsight", "vllm")
@@ -31,8 +32,11 @@ def stage_key(*parts: Any) -> str:
 def files_digest(paths: Iterable[Path]) -> str:
     hashes = {}
     for path in paths:
-        with path.open("rb") as file:
-            hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+        try:
+            with path.open("rb") as file:
+                hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise ProbekitError(f"Cannot read {path}: {error.strerror}.") from error
     return digest(hashes)
 
 

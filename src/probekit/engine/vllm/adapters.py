@@ -40,7 +40,12 @@ class Loras:
         skeleton = without_weights(base_config, self._trust_remote_code)
         with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
             warnings.filterwarnings("ignore", message=".*meta parameter")
-            config: Any = adapters.attach_saved(skeleton, folder).peft_config["default"]
+            adapted = adapters.attach_saved(skeleton, folder)
+        config: Any = adapted.peft_config["default"]
+        if whole := [*adapted.replaced_weights(), *(config.modules_to_save or ())]:
+            raise ProbekitError(
+                f"The adapter in {folder} holds the whole of {whole[0]}, which vLLM would not use. {WAY_OUT}"
+            )
         rank = max([config.r, *config.rank_pattern.values()])
         if rank > LORA_RANKS[-1]:
             raise ProbekitError(
