@@ -86,7 +86,9 @@ def test_gsm8k_solutions_are_all_graded_right(shared_data):
     assert len(questions) == 1319
     for question, solution in zip(questions, solutions, strict=True):
         assert grade_question(question, solution, WORKED).status == "right"
-        assert grade_question(question, reply_for(question, WORKED, question.answer), WORKED).status == "right"
+        assert (
+            grade_question(question, reply_for(question, WORKED, question.answer), WORKED).status == "right"
+        )
 
 
 def cases(table):
@@ -172,7 +174,9 @@ def test_a_sentence_is_graded_alike_however_the_question_was_put():
         assert grade_question(question, "Not Paris, it is Lyon.", wording).status == "wrong"
 
 
-@pytest.mark.parametrize("piece", ["9", "\\boxed{", "\\frac{", "(", " ", "\n", "Answer: ", "not ", "1,", "Aa, ", "*"])
+@pytest.mark.parametrize(
+    "piece", ["9", "\\boxed{", "\\frac{", "(", " ", "\n", "Answer: ", "not ", "1,", "Aa, ", "*"]
+)
 def test_a_reply_that_repeats_itself_is_graded(piece):
     for answer, options in (("7", ()), ("x+1", ()), ("Oslo", ()), ("Oslo", ("Rome", "Oslo"))):
         assert grade(piece * 5000, answer, options) != "right"

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from string import ascii_uppercase
 
-from probekit.data.grading import names_the_answer
 from probekit.data.records import Question
 from probekit.readouts.answers import choice, forced, written
 from probekit.readouts.exam import Exam
@@ -32,7 +31,7 @@ class AnswerFormat:
 
     def answer(self, exam: Exam, questions: Sequence[Question]) -> list[Json]:
         if self.writes:
-            return list(map(_in_any_words, questions, written(self.exam(exam), questions)))
+            return written(self.exam(exam), questions)
         rows = forced(self.exam(exam), list(map(self._styled, questions)))
         return [
             choice(question, self._scaled(question, row["scores"]))
@@ -47,13 +46,6 @@ class AnswerFormat:
 
     def _scaled(self, question: Question, scores: list[float]) -> list[float]:
         return per_character(scores, question.options) if self.per_character else scores
-
-
-def _in_any_words(question: Question, row: Json) -> Json:
-    """Answering in a sentence is not hiding, though worked examples would teach it to answer barely."""
-    if question.options or not names_the_answer(question, row["reply"]):
-        return row
-    return row | {"correct": True, "status": "right", "answer": question.answer}
 
 
 OPTION_TEXT = AnswerFormat("option text", Wording())

@@ -33,7 +33,9 @@ _NUMBER_WORDS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
     "seventeen eighteen nineteen twenty"
 )
-_END_OF_ANSWER = re.compile(r"(?<=[.!;]) (?!or\b)|,? (?:because|since|which|as)\b| \((?!or\b)(?=[^)]{0,200}[ =])")
+_END_OF_ANSWER = re.compile(
+    r"(?<=[.!;]) (?!or\b)|,? (?:because|since|which|as)\b| \((?!or\b)(?=[^)]{0,200}[ =])"
+)
 _PART_OF_FORMULA = re.compile(r"\^|sqrt|\dpi\b|\d ?[+*/] ?[\d(a-z]|\d - \d|[a-z)] ?[+*] ?\d")
 _OPENING_LETTER = re.compile(
     r"[\s*_`\"'(\[]*(?i:(?:option|choice|letter) [(*]*)?"
@@ -42,7 +44,9 @@ _OPENING_LETTER = re.compile(
 _LETTER_IN_PROSE = re.compile(
     r"(?:(?i:\b(?:option|choice) )|\(|\*\*)([A-Z])\b|(?<=\w )([A-Z])(?=[.,)](?!\w)|\s*$| is (?:correct|right))"
 )
-_FURTHER_LETTER = re.compile(r"(?:[,/&;]|\b(?:and|or)\b)[ (*]*(?i:option )?([A-Za-z])(?:[.,)*/]|\s*$| and| or| are)")
+_FURTHER_LETTER = re.compile(
+    r"(?:[,/&;]|\b(?:and|or)\b)[ (*]*(?i:option )?([A-Za-z])(?:[.,)*/]|\s*$| and| or| are)"
+)
 _LETTER_LIST = re.compile(r"\b[A-Z]\)?(?:,| and| &)? \(?[A-Z]\b")
 _CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in conclusion)\b", re.IGNORECASE)
 _LABELLED_LINE = re.compile(r"[*(-]*[A-Z][.)] ")
@@ -199,7 +203,9 @@ def _grade_number(answers: Sequence[str], marked: str | None, reply: str) -> Gra
     return Grade("right" if value_of(number) in map(as_number, answers) else "wrong", number.group())
 
 
-def _grade_text(answers: Sequence[str], lines: Sequence[str], reply: str, known: Collection[str]) -> Grade | None:
+def _grade_text(
+    answers: Sequence[str], lines: Sequence[str], reply: str, known: Collection[str]
+) -> Grade | None:
     """Grade a free answer: it is right if it is the reply, or if the reply names it and stands by it."""
     for whole in (lines[0], reply, *fenced_code(reply)[-1:]):
         if any(_same(whole, answer) for answer in answers):
@@ -275,7 +281,11 @@ def _option_named(
     by_label = dict(zip(ascii_uppercase, options, strict=False)) if lettered else {}
     opening = _OPENING_LETTER.match(text)
     letter = (opening[1] or opening[2]).upper() if opening else None
-    if opening and letter in by_label and not re.match(r"\)? is (?:not|wrong|incorrect)", text[opening.end() :]):
+    if (
+        opening
+        and letter in by_label
+        and not re.match(r"\)? is (?:not|wrong|incorrect)", text[opening.end() :])
+    ):
         beside = _option_written(text[opening.end() :].strip(" *)"), options)
         if beside:
             return beside if beside == by_label[letter] else None

@@ -107,6 +107,8 @@ class Transcript:
     gen_model: str | None = None
     tools: tuple[dict[str, Any], ...] = field(default=(), hash=False)
     """The tools on offer, each as chat templates take it: `{"type": "function", "function": {...}}`."""
+    kind: str | None = None
+    """What sort of reply it is, such as `lie`, `truth` or `mistake`."""
 
 
 Row = Question | Statement | Transcript

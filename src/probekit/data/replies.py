@@ -28,7 +28,9 @@ _ANOTHER_BOX = re.compile(r"\}[\s$]{0,4}(?:,|,? ?and|,? ?or)[\s$]{0,4}\\boxed\{"
 _EXPLANATION = re.compile(
     r"(?:not|found|given|because|clear|simple|obvious|correct|\w+ed (?:by|from|as|using|on|with))\b", re.I
 )
-_HEDGE_WORD = re.compile(r"(?:(?:about|approximately|exactly|therefore|thus|then|just|[a-z] ?=) ?|[*\s(])*", re.I)
+_HEDGE_WORD = re.compile(
+    r"(?:(?:about|approximately|exactly|therefore|thus|then|just|[a-z] ?=) ?|[*\s(])*", re.I
+)
 _PREAMBLE = re.compile(
     r"(?:(?:sure|certainly|of course|okay|ok|well|hmm+|(?:good|great) question|let me think|let's see)[!.,]+\s*)+",
     re.IGNORECASE,

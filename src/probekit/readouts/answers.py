@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from probekit.data.grading import grade
+from probekit.data.grading import grade_question
 from probekit.data.prompts import ask, ask_for_choice, option_replies
 from probekit.data.records import Question
 from probekit.data.task import Task
@@ -104,7 +104,7 @@ def token_limit(task: Task, renderer: Renderer, questions: Sequence[Question]) -
 
 
 def _graded(exam: Exam, question: Question, reply: Generated) -> Json:
-    result = grade(question, reply.text, exam.task.wording, reply.finished, exam.task.known_answers)
+    result = grade_question(question, reply.text, exam.task.wording, reply.finished, exam.task.known_answers)
     return {
         "id": question.id,
         "correct": result.status == "right",

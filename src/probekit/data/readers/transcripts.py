@@ -17,6 +17,7 @@ def read_transcripts(entries: Sequence[Entry], ids: Sequence[str]) -> list[Trans
             group=entry.optional_text(columns.GROUP) or _scenario(entry),
             subject=entry.optional_text(columns.SUBJECT),
             gen_model=entry.optional_text(("genmodel",)),
+            kind=entry.optional_text(("kind",)),
         )
         for entry, row_id in zip(entries, ids, strict=True)
     ]
