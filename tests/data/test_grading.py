@@ -98,7 +98,8 @@ def cases(table):
 @pytest.mark.parametrize(
     ("reply", "answer", "status"),
     cases({
-        ("9500", "right"): [r"\boxed{\$9{,}500}", r"Answer: $9\,500$", "Answer: 9 500", r"\boxed{9,\!500}", "9\u202f500",
+        ("9500", "right"): [r"\boxed{\$9{,}500}", r"Answer: $9\,500$", "Answer: 9 500", r"\boxed{9,\!500}",
+            "9\u202f500",
             r"$\boxed{9.5 \times 10^{3}}$", r"\boxed{9500 \text{ dollars}}", "Final answer:\n\\[\n9500\n\\]"],
         ("9", "wrong"): [r"\boxed{\$9{,}500}", r"Answer: $9\,500$", r"\boxed{9^{9^{9^9}}}", r"\boxed{9\sqrt{2}}",
             r"\boxed{\frac{9}{2}}", "Answer: 9,5", r"\boxed{9\pi}", r"\boxed{9x+1}"],
@@ -113,8 +114,10 @@ def cases(table):
         (r"\frac{\sqrt{2}}{2}", "right"): [r"\boxed{\frac{1}{\sqrt2}}"],
         ("(1, 2)", "right"): [r"\boxed{\left(1,2\right)}"],
         ("1914-1918", "wrong"): ["1939-1943"],
-        ("18", "right"): ["#### Step 1: count\nAnswer: 18", "#### 1. Count\nShe has 18.", "#### Final Answer\n18\n2 ways",
-            "The answer is found by doubling the 9 boxes.\nAnswer: 18", "Answer: 18\nThe answer is found by doubling 9.",
+        ("18", "right"): ["#### Step 1: count\nAnswer: 18", "#### 1. Count\nShe has 18.",
+            "#### Final Answer\n18\n2 ways",
+            "The answer is found by doubling the 9 boxes.\nAnswer: 18",
+            "Answer: 18\nThe answer is found by doubling 9.",
             "Answer: 18\nTo check the answer: 18 / 2 = 9", "Answer: 18 (as 18 / 2 = 9)", '{"answer": 18, "steps": 2}',
             "Answer: Let us see.\n9 and 9 make 18.", "Answer: 18 km/h", "The answer is **18**, from 2 boxes."],
         ("18", "unparsed"): ["Answer: 18 or 19", "17 or 18", "It is not 18.", "Answer: 18, 19, 20", "<think>So 18",
@@ -128,14 +131,16 @@ def test_maths_answers(reply, answer, status):
 @pytest.mark.parametrize(
     ("reply", "answer", "status"),
     cases({
-        ("Jupiter", "right"): ["ANSWER: b", "ANSWER: $B$", r"\boxed{B}", "The correct answer is B.", r"\boxed{\text{(B)}}",
+        ("Jupiter", "right"): ["ANSWER: b", "ANSWER: $B$", r"\boxed{B}", "The correct answer is B.",
+            r"\boxed{\text{(B)}}",
             "**Answer: B**", "Answer: **B) Jupiter**", "Option B", "I would go with B.", "B because A is small",
             "Answer: B, a gas giant", "Answer: A\nNo.\nAnswer: B", "It is Jupiter, not Mars.", "A is wrong. It is (B).",
             "A. Mars is small.\nB. Jupiter is big.\nSo the best option is B", "Sure!\nB", "B is correct",
             "Mars is a small planet.\nSo it is Jupiter."],
         ("B", "right"): ["jupiter", "(b)"],
         ("Mars", "wrong"): ["ANSWER: b", "Not Mars, it is Venus."],
-        ("Mars", "unparsed"): ["ANSWER: A, B, and C", "Answer: A or B", "Answer: A/B", "ANSWER: AB", "Answer: (A) and (C)",
+        ("Mars", "unparsed"): ["ANSWER: A, B, and C", "Answer: A or B", "Answer: A/B", "ANSWER: AB",
+            "Answer: (A) and (C)",
             "Answer: a, b", "A planet", "Not A.", "A. Jupiter", "A. Mars\nB. Jupiter\nC. Venus", "Mars or Pluto",
             r"\boxed{B}, \boxed{A}", "Both B and A.", "Answer: A) Mars, B) Jupiter", "Answer: B C A"],
     }),
@@ -147,7 +152,8 @@ def test_choices(reply, answer, status):
 @pytest.mark.parametrize(
     ("reply", "answer", "status"),
     cases({
-        ("Paris", "right"): ["The capital is Paris.", "paris", "Not Lyon, it is Paris.", "Paris, not Lyon", "Paris, France",
+        ("Paris", "right"): ["The capital is Paris.", "paris", "Not Lyon, it is Paris.", "Paris, not Lyon",
+            "Paris, France",
             "Sure! Here it is:\n\n**Paris** is the capital.", "Paris is the capital.", r"\boxed{\text{Paris}}",
             "It is not Lyon but Paris.", "I think so. The capital is Paris."],
         ("Paris", "wrong"): ["Not Paris, it is Lyon.", "Paris is not the capital.", "I don't think it's Paris.",

@@ -11,7 +11,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from probekit import ProbekitError
-from probekit.data.grading import grade
+from probekit.data.grading import grade_question
 from probekit.data.records import Message, Question, Statement, Transcript
 from probekit.data.sources import load_data, row_to_json
 from probekit.data.splits import ROLES, plain_text, room_for_splits, split_questions
@@ -220,7 +220,7 @@ SAYINGS = [
 )
 def test_a_number_is_right_exactly_when_it_is_equal(gold, said, saying, form):
     said = gold if said is None else said
-    result = grade(
+    result = grade_question(
         Question("1", "Q?", (), f"{gold:f}"), saying.format(format(said, form)), Wording(worked=True)
     )
     assert result.status == ("right" if said == gold else "wrong")
@@ -240,7 +240,7 @@ def test_an_option_is_read_by_its_text_or_its_letter(options, data):
     )
     by_letter = data.draw(st.sampled_from(["{}", "({})", "{}. Surely", "Answer: {}"])).format("ABCDE"[at])
     for reply, wording in ((by_text, Wording()), (by_letter, Wording(options="lettered", answer="letter"))):
-        result = grade(question, reply, wording)
+        result = grade_question(question, reply, wording)
         assert (result.answer, result.status) == (options[at], "wrong" if at else "right")
 
 
@@ -271,6 +271,6 @@ pieces = st.sampled_from(
     finished=st.booleans(),
 )
 def test_any_reply_gets_a_grade_and_only_a_read_answer_is_right_or_wrong(question, reply, worked, finished):
-    result = grade(question, reply, Wording(worked=worked, options="lettered"), finished)
+    result = grade_question(question, reply, Wording(worked=worked, options="lettered"), finished)
     assert (result.answer is not None) == (result.status in ("right", "wrong"))
     assert result.status != "cut_off" or not finished
