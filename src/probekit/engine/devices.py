@@ -77,3 +77,10 @@ def describe(devices: Sequence[torch.device]) -> str:
             f"CPU{'' if torch.cuda.is_available() else ' (no GPU found)'}, {torch.get_num_threads()} threads"
         )
     return " + ".join("CPU" if d.type == "cpu" else torch.cuda.get_device_name(d) for d in devices)
+
+
+def not_finite_advice(dtype: torch.dtype) -> str:
+    """Say what to do next when a model running in this dtype gives NaN or infinity."""
+    if dtype.itemsize < 4:
+        return "Try dtype float32."
+    return "Precision is not the cause: check the weights, the adapter, and the strength of any steering or noise."
