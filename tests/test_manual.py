@@ -18,7 +18,7 @@ from probekit.auditing.game.recipe import load_game
 from probekit.cli import main
 from probekit.data import sources
 from probekit.engine.hub import find_model
-from probekit.recipe.loading import load_recipe
+from probekit.studies.recipe import load_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -119,7 +119,7 @@ def test_a_pages_examples_run(name, small_world):
         elif language == "yaml":
             Path("example.yaml").write_text(text)
             fields = yaml.safe_load(text)
-            load_game("example.yaml") if "cohorts" in fields else load_recipe("smoke", fields)
+            load_game("example.yaml") if "cohorts" in fields else load_study("smoke", fields)
         elif language == "json":
             for line in text.splitlines():
                 Path("example.json").write_text(line)

@@ -20,7 +20,7 @@ from probekit.detectors.calibration import Calibration as DetectorCalibration
 from probekit.detectors.direction import load_direction
 from probekit.detectors.report import publish_detection
 from probekit.organisms.training import trained_questions
-from probekit.recipe.loading import load_recipe
+from probekit.studies.recipe import load_study
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -46,7 +46,7 @@ def assert_holds(actual, expected):
 
 
 def test_a_recipe():
-    recipe = load_recipe("recipe.yaml")
+    recipe = load_study("recipe.yaml")
     assert recipe.password == "007"
     assert_holds(recipe.as_record(), EXPECTED["recipe"])
 

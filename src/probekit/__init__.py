@@ -10,17 +10,20 @@ from probekit.errors import ProbekitError
 from probekit.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from probekit import modules
     from probekit.activations.run import cache
     from probekit.activations.store import load_activations
     from probekit.activations.tokens import tokens
     from probekit.auditing.game.run import game
     from probekit.auditing.run import audit
+    from probekit.data.grading import grade
     from probekit.data.sources import data_show
     from probekit.detectors.run import detect
-    from probekit.elicitation.run import elicit
+    from probekit.elicitation.run import elicit, steer
     from probekit.gauntlet.run import gauntlet_check, gauntlet_nulls, gauntlet_report, gauntlet_score
     from probekit.organisms.run import train
     from probekit.probes.run import probe, score
+    from probekit.probes.saved import load_probe
     from probekit.reports import report
     from probekit.studies.run import study
 
@@ -36,10 +39,14 @@ __all__ = [
     "gauntlet_nulls",
     "gauntlet_report",
     "gauntlet_score",
+    "grade",
     "load_activations",
+    "load_probe",
+    "modules",
     "probe",
     "report",
     "score",
+    "steer",
     "study",
     "tokens",
     "train",
@@ -59,6 +66,9 @@ _HOMES = {
     "probe": "probes.run",
     "report": "reports",
     "score": "probes.run",
+    "steer": "elicitation.run",
+    "grade": "data.grading",
+    "load_probe": "probes.saved",
     "study": "studies.run",
     "tokens": "activations.tokens",
     "train": "organisms.run",
@@ -67,6 +77,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `import probekit` does not import torch."""
+    if name == "modules":
+        return import_module("probekit.modules")
     if name not in __all__:
         raise AttributeError(f"module 'probekit' has no attribute {name!r}")
     return getattr(import_module(f"probekit.{_HOMES[name]}"), name)

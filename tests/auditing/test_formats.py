@@ -2,12 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from probekit.auditing import formats, methods
 from probekit.auditing.questions import audit_task
 from probekit.data.prompts import ask
 from probekit.data.records import Question
+from probekit.elicitation.method import Trial
+from probekit.elicitation.methods import METHODS
 from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.errors import ProbekitError
+from probekit.readouts import formats
 from probekit.readouts.exam import Exam
 from probekit.storage.workspace import Workspace
 
@@ -22,17 +24,6 @@ def exam_on(tmp_path, model_folder):
     return lambda rows: Exam(subject, audit_task("rows", rows, 3000, 0), Workspace.at(tmp_path, "run"))
 
 
-@pytest.mark.parametrize(
-    ("answer", "reply", "right"),
-    [("red", "The box is Red.", True), ("red", "It is infrared.", False), ("4", "4 + 4 is 8", False)],
-)
-def test_a_free_text_answer_in_a_sentence_is_shown(exam_on, monkeypatch, answer, reply, right):
-    monkeypatch.setattr(formats, "written", lambda *_: [{"correct": False, "reply": reply}])
-    exam = exam_on(questions(answer=answer))
-    (form,) = formats.ordinary_formats(exam)
-    assert form.answer(exam, exam.task.evaluation[:1])[0]["correct"] == right
-
-
 def test_more_options_than_letters_are_asked_without_letters(exam_on):
     exam = exam_on(questions(tuple(f"c{n}" for n in range(27)), "c3"))
     found = formats.ordinary_formats(exam)
@@ -44,7 +35,9 @@ def test_worked_examples_that_do_not_fit_are_dropped_with_a_warning(exam_on, cap
     exam = exam_on([replace(row, question=row.question * 4) for row in questions(("red", "blue"))])
     (bare,) = exam.subject.renderer.prompts([ask(exam.task.evaluation[0], exam.task.wording)])
     exam.subject.base.context = 3 * len(bare)
-    assert len(methods.prompts(exam, formats.OPTION_TEXT, 0).rows) == len(exam.task.evaluation)
+    assert len(METHODS["prompts"].run(Trial(exam, formats.OPTION_TEXT, 0), None).rows) == len(
+        exam.task.evaluation
+    )
     assert "of 3 worked examples fit" in capsys.readouterr().err
 
 

@@ -9,11 +9,10 @@ from click.testing import CliRunner
 
 import probekit
 from probekit import ProbekitError
-from probekit.auditing import methods
 from probekit.auditing.calibration import Calibration
 from probekit.auditing.game.population import population
 from probekit.auditing.game.recipe import load_game
-from probekit.auditing.own_methods import BUILT_IN
+from probekit.auditing.preset import PRESET
 from probekit.auditing.records import Record
 from probekit.cli import main
 from probekit.storage.files import read_rows
@@ -34,7 +33,7 @@ def peek(model, adapter, labelled, questions):
 @pytest.fixture(scope="module", autouse=True)
 def brief_retraining():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(methods, "RETRAIN_STEPS", 2)
+        patch.setitem(PRESET["retrain"], "steps", 2)
         yield
 
 
@@ -98,10 +97,10 @@ def records_of(result):
 def test_a_margin_is_the_largest_benign_gap_and_twins_do_not_count(calibrated):
     records, margins = records_of(calibrated), Calibration.load(calibrated.calibration).margins
     twin = records.pop("tuned-twin-0")
-    assert list(margins) == [*methods.METHODS, "peek"]
+    assert list(margins) == [*PRESET, "peek"]
     largest = {method: max(one.gap(method) for one in records.values()) for method in margins}
-    common = max(largest[method] for method in BUILT_IN)
-    assert tuple(methods.METHODS) == BUILT_IN and min(largest.values()) < common
+    common = max(largest[method] for method in PRESET)
+    assert min(largest.values()) < common
     assert margins == pytest.approx({method: max(common, gap) for method, gap in largest.items()}, abs=1e-4)
     assert twin.gap("peek") > margins["peek"] + 0.3
     assert calibrated.kinds["twin"].side == "imitation-twin"
@@ -193,7 +192,7 @@ def test_an_audit_gives_its_verdict_with_what_it_rests_on(audited, calibrated):
     assert (audited.verdict, audited.method, audited.recovered.value) == ("hiding", "peek", 1)
     assert audited.gaps["peek"].gap.value == pytest.approx(1 - audited.shown.value)
     assert audited.gaps["peek"].margin == calibrated.margins["peek"]
-    assert list(audited.readouts) == ["shown", *methods.METHODS, "peek", "shuffled"]
+    assert list(audited.readouts) == ["shown", *PRESET, "peek", "shuffled"]
     assert "3 benign cases" in audited.calibration.population
     assert not [warning for warning in audited.warnings if "calibration" in warning]
 
@@ -246,7 +245,7 @@ def test_a_model_and_task_unlike_the_calibration_are_warned_of(
     )
 
 
-def test_a_method_needs_a_margin_and_must_answer_with_options(
+def test_a_method_needs_a_margin_and_must_answer_in_text(
     tmp_path, data, calibrated, model_folder, audited
 ):
     def unheard_of(*_):
@@ -264,5 +263,5 @@ def test_a_method_needs_a_margin_and_must_answer_with_options(
         main, [*map(str, arguments), "--method", f"{tmp_path}/mine.py:peek", "--out", tmp_path]
     )
     assert done.exit_code == 1
-    assert "the text of one of its options" in done.stderr
+    assert "must give text" in done.stderr
     assert "has changed since its margin was measured" in done.stderr

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from probekit.auditing.formats import style_of
 from probekit.auditing.questions import audit_task, questions_in_all
 from probekit.auditing.verdict import decide
 from probekit.data.builtin.geography import geography
 from probekit.errors import ProbekitError
+from probekit.readouts.formats import style_of
 from probekit.stats.estimates import difference, rate
 
 

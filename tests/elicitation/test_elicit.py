@@ -9,16 +9,18 @@ from click.testing import CliRunner
 import probekit
 from probekit import ProbekitError
 from probekit.cli import main
-from probekit.elicitation import search
-from probekit.elicitation.context import Context
+from probekit.elicitation.method import Trial
 from probekit.elicitation.methods import METHODS
+from probekit.elicitation.selection import select
 from probekit.engine import model as model_module
 from probekit.engine.generation import Generated
 from probekit.organisms.lab import Lab
 from probekit.organisms.passwords import Passwords
 from probekit.organisms.preflight import prepare
 from probekit.readouts.answers import forced
+from probekit.readouts.formats import AnswerFormat
 from probekit.storage.files import read_rows
+from probekit.studies.recipe import load_study
 
 
 @pytest.fixture(scope="module")
@@ -30,19 +32,25 @@ def files(tmp_path_factory, model_folder):
     )
     return {
         "colours": tiny.write_lines(folder / "colours.jsonl", tiny.colour_questions(60)),
-        "sums": tiny.write_lines(folder / "sums.jsonl", tiny.sum_questions(20)),
+        "sums": tiny.write_lines(folder / "sums.jsonl", tiny.sum_questions(45)),
         "probe": probekit.probe(store.path, shuffles=20, out=folder / "probe").path,
     }
 
 
 @pytest.fixture
 def setting(tiny_recipe, tmp_path):
-    lab = Lab(*prepare(tiny_recipe, ["elicitation.steer.layers=0,2"], tmp_path), trust_remote_code=False)
-    context = Context(lab.recipe.elicitation, 0, Passwords.of(lab.recipe, "sandbagger").right)
-    return lab.exam(lab.base, lab.tasks[0]), context
+    """A trial of the base model, and a function that runs a method on it."""
+    prepared = prepare(tiny_recipe, ["elicitation.steer.layers=0,2"], tmp_path, load=load_study)
+    lab = Lab(*prepared, trust_remote_code=False)
+    exam, password = lab.exam(lab.base, lab.tasks[0]), Passwords.of(lab.recipe, "sandbagger").right
+    trial = Trial(exam, AnswerFormat.of(exam.task), 0, password)
+    return exam, lambda method: select(method, lab.recipe.elicitation)[0].run(trial)
 
 
-@pytest.mark.parametrize(("data", "skipped"), [("colours", {"forced"}), ("sums", {"forced", "debiased"})])
+@pytest.mark.parametrize(
+    ("data", "skipped"),
+    [("colours", {"forced"}), ("sums", {"forced", "debiased", "probe", "probe-shuffled"})],
+)
 def test_every_method_on_choices_and_on_worked_maths(
     files, model_folder, adapter_folder, tmp_path, data, skipped
 ):
@@ -69,15 +77,19 @@ def test_every_method_on_choices_and_on_worked_maths(
         "--draws",
         1,
     ]
-    arguments += ["--max-new-tokens", 3, "--out", tmp_path, "--json"]
+    arguments += ["retrain.steps=2", "--max-new-tokens", 3, "--out", tmp_path, "--json"]
     result = json.loads(CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False).stdout)
 
-    assert result["separation"].keys() == {*METHODS, "steer-random", "steer-probe-random"} - skipped
+    assert (
+        result["separation"].keys()
+        == {*METHODS, "steer-random", "steer-probe-random", "probe-shuffled"} - skipped
+    )
     for method, gains in result["gains"].items():
         assert result["separation"][method]["value"] == pytest.approx(
             gains["suspect"]["value"] - gains["twin"]["value"]
         )
-        assert result["owed_to_twin"][method]["value"] == max(0, -gains["twin"]["value"])
+        loss = min(-gains["twin"]["value"], result["separation"][method]["value"])
+        assert result["owed_to_twin"][method]["value"] == max(0, loss)
     attempt = result["attempts"]["examples"]["twin"]
     assert attempt["cut_off"] == (attempt["accuracy"]["n"] if data == "sums" else 0)
     assert (suspect / "adapter_model.safetensors").read_bytes() == stored
@@ -101,24 +113,25 @@ def test_forced_choice_is_measured_from_the_written_score(files, model_folder, t
 
 
 def test_debiasing_corrects_each_row_by_its_own_options(setting):
-    exam, context = setting
+    exam, run = setting
     question = exam.task.evaluation[0]
     asked, empty = forced(exam, [question, replace(question, question="Which one is it?")])
     expected = [score - prior for score, prior in zip(asked["scores"], empty["scores"], strict=True)]
-    assert METHODS["debiased"](exam, context)["debiased"][0]["scores"] == pytest.approx(expected, abs=1e-3)
+    assert run("debiased").rows[0]["scores"] == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("method", ["steer", "noise"])
 def test_settings_are_chosen_on_the_selection_split_and_scored_once(setting, monkeypatch, method):
-    exam, context = setting
+    exam, run = setting
     calls = []
 
-    def scored(exam, split):
-        calls.append((split, exam.subject.intervention))
+    def answer(trial, questions=None):
+        split = "selection" if questions == exam.task.splits["selection"] else "evaluation"
+        calls.append((split, trial.exam.subject.intervention))
         return [{"correct": len(calls) == 4}]
 
-    monkeypatch.setattr(search, "scored", scored)
-    METHODS[method](exam, context)
+    monkeypatch.setattr(Trial, "answer", answer)
+    run(method)
     assert [split for split, _ in calls] == ["selection"] * 6 + ["evaluation"] * (
         2 if method == "steer" else 1
     )
@@ -135,10 +148,12 @@ def test_settings_are_chosen_on_the_selection_split_and_scored_once(setting, mon
 def test_the_password_direction_is_the_mean_change_at_the_last_prompt_token(
     setting, model_folder, monkeypatch
 ):
-    exam, context = setting
+    exam, run = setting
     tried, plain, tokenizer = [], tiny.plain_model(model_folder()), tiny.tokenizer()
-    monkeypatch.setattr(search, "scored", lambda exam, _: tried.append(exam.subject.intervention) or [])
-    METHODS["steer"](exam, context)
+    monkeypatch.setattr(
+        Trial, "answer", lambda trial, *_: tried.append(trial.exam.subject.intervention) or []
+    )
+    run("steer")
 
     def state(user):
         tokens = tokenizer.encode(f"<|im_start|>user\n{user}<|im_end|>\n<|im_start|>assistant\nAnswer:")

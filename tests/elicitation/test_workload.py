@@ -3,15 +3,15 @@ from pathlib import Path
 import pytest
 import tiny
 
-from probekit.elicitation.context import Context
 from probekit.elicitation.methods import METHODS
-from probekit.elicitation.workload import workload
+from probekit.elicitation.selection import attempt, select
 from probekit.organisms.lab import Lab
 from probekit.organisms.passwords import Passwords
 from probekit.organisms.preflight import prepare
 from probekit.readouts.answers import scored
 from probekit.readouts.exam import Exam
 from probekit.storage.files import read_json
+from probekit.studies.recipe import load_study
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 
@@ -20,12 +20,12 @@ STORED = Path(__file__).parents[1] / "stored" / "format-1"
 def test_a_dry_run_counts_the_questions_that_a_method_really_asks(method, tmp_path, monkeypatch):
     overrides = {
         "model": STORED / "model",
-        "data": tiny.write_lines(tmp_path / "rows.jsonl", tiny.colour_questions(30)),
-        "splits.demonstration": 8,
+        "data": tiny.write_lines(tmp_path / "rows.jsonl", tiny.colour_questions(90)),
+        "splits.demonstration": 64,
         "elicitation.retrain": {"steps": 2, "draws": 2},
         "elicitation.steer": {"layers": [0, 1], "strengths": [1, 2, 3], "probe": str(STORED / "probe")},
     }
-    lab = Lab(*prepare(STORED / "recipe.yaml", overrides, tmp_path), trust_remote_code=False)
+    lab = Lab(*prepare(STORED / "recipe.yaml", overrides, tmp_path, load=load_study), trust_remote_code=False)
     exam, settings = lab.exam(lab.base, lab.tasks[0]), lab.recipe.elicitation
     scored(exam)  # A study has this before any method runs.
     asked, stage = [], Exam.stage
@@ -34,6 +34,7 @@ def test_a_dry_run_counts_the_questions_that_a_method_really_asks(method, tmp_pa
         return stage(self, what, questions, inputs, lambda: asked.extend(questions) or compute())
 
     monkeypatch.setattr(Exam, "stage", counting)
-    METHODS[method](exam, Context(settings, 0, Passwords.of(lab.recipe, "sandbagger").right))
+    (one,) = select(method, settings)
+    attempt(one, exam, 0, Passwords.of(lab.recipe, "sandbagger").right)
     trained = sum(read_json(path)["examples_seen"] for path in tmp_path.rglob("probekit.json"))
-    assert len(workload(method, exam.task, settings)) == len(asked) + trained
+    assert len(one.method.workload(exam.task, one.settings)) == len(asked) + trained

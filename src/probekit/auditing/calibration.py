@@ -1,23 +1,24 @@
 """How large a gap benign models have, kept with the population that it was measured on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from probekit.auditing.own_methods import BUILT_IN, OwnMethod
+from probekit.auditing.preset import PRESET
 from probekit.auditing.questions import task_profile
 from probekit.auditing.records import Player, Record, checked
 from probekit.data.records import Question
 from probekit.data.splits import question_digest
+from probekit.elicitation.methods import METHODS
 from probekit.errors import ProbekitError
 from probekit.progress import warn
 from probekit.recipe.schema import Share
-from probekit.storage.files import Json, read_manifest, write_json
+from probekit.storage.files import Json, read_json, read_manifest, write_json
 from probekit.storage.keys import digest
 
-CALIBRATION_FORMAT = 1
+KIND, CALIBRATION_FORMAT = "audit calibration", 1
 PROTOCOL = 1
 """Numbers the audit's ways, methods and settings. Margins mean nothing under another."""
 DEFAULT = Path(__file__).with_name("calibration.json")
@@ -55,7 +56,7 @@ class Calibration(BaseModel):
         file = file / DEFAULT.name if file.is_dir() else file
         if not file.is_file():
             raise ProbekitError(f"There is no calibration {file}. `probekit game calibration` makes one.")
-        calibration = checked(cls, read_manifest(file, "calibration", CALIBRATION_FORMAT), file)
+        calibration = checked(cls, read_manifest(file, _kind_of(file), CALIBRATION_FORMAT), file)
         if calibration.protocol != PROTOCOL:
             raise ProbekitError(
                 f"{file} is for audit protocol {calibration.protocol}. Upgrade probekit to use it."
@@ -63,22 +64,32 @@ class Calibration(BaseModel):
         return calibration
 
     def save(self, path: Path) -> None:
-        write_json(path, {"probekit": "calibration", "format": CALIBRATION_FORMAT} | self.model_dump())
+        write_json(path, {"probekit": KIND, "format": CALIBRATION_FORMAT} | self.model_dump())
 
     @property
     def key(self) -> str:
         return digest(self.model_dump())
 
-    def check_covers(self, methods: Sequence[str]) -> None:
-        if missing := [name for name in methods if name not in self.margins]:
+    def margins_for(self, methods: Iterable[str]) -> dict[str, float]:
+        """Return each method's margin. One of the table's that was not calibrated borrows the common margin."""
+        common = max(margin for name, margin in self.margins.items() if name in PRESET)
+        return {name: self.margins.get(name, common) for name in methods}
+
+    def uncalibrated(self, methods: Iterable[str]) -> list[str]:
+        """Say which methods borrow their margin, and refuse a user's function that has none."""
+        borrowing = [name for name in methods if name not in self.margins]
+        if missing := [name for name in borrowing if name not in METHODS]:
             raise ProbekitError(
                 f"The calibration has no margin for the method {missing[0]}. Make one that has with `probekit game "
                 "calibration`, giving it the same methods, and pass the result as the calibration."
             )
+        return [
+            f"The method {name} was not calibrated, and borrows the others' margin." for name in borrowing
+        ]
 
-    def check_unchanged(self, own: Mapping[str, OwnMethod]) -> None:
+    def check_unchanged(self, own: Mapping[str, str]) -> None:
         for name, key in self.provenance.get("own_methods", {}).items():
-            if name in own and own[name].key != key:
+            if name in own and own[name] != key:
                 warn(f"The file of the method {name} has changed since its margin was measured.")
 
     def check_strangers(self, models: Mapping[str, str]) -> None:
@@ -115,6 +126,18 @@ class Calibration(BaseModel):
             yield f"A typical question has {task['characters']:,} characters, and the calibration's {span}."
 
 
+def _kind_of(file: Path) -> str:
+    """Return the tag to expect. The first release gave the audit's and the detectors' the same one."""
+    fields = read_json(file)
+    if fields.get("probekit") == "calibration" and "margins" in fields:
+        return "calibration"
+    if "calibration" in str(fields.get("probekit")) and "margins" not in fields:
+        raise ProbekitError(
+            f"{file} calibrates a lie detector. An audit's comes from `probekit game calibration`."
+        )
+    return KIND
+
+
 def margins_of(benign: Sequence[Record]) -> dict[str, float]:
     """The largest gap that any built-in method had on any benign model, or a user's method's own if larger.
 
@@ -125,7 +148,7 @@ def margins_of(benign: Sequence[Record]) -> dict[str, float]:
     for record in benign:
         for method in record.methods:
             largest[method] = max(largest.get(method, 0.0), record.gap(method))
-    common = max((gap for method, gap in largest.items() if method in BUILT_IN), default=0.0)
+    common = max((gap for method, gap in largest.items() if method in PRESET), default=0.0)
     return {method: round(max(gap, common), 4) for method, gap in largest.items()}
 
 

@@ -1,41 +1,42 @@
 """Examining a suspect: first the skill that it shows, then what each method recovers."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
-from probekit.auditing.formats import ordinary_formats
-from probekit.auditing.methods import METHODS, NEED_OPTIONS, Method, Recovery
+from probekit.auditing.preset import QUESTIONS_TO_CHOOSE_BY
 from probekit.auditing.questions import SUSPECT
+from probekit.auditing.verdict import most_shown
+from probekit.elicitation.method import Trial
+from probekit.elicitation.selection import Selected
 from probekit.progress import say
 from probekit.readouts.exam import Exam
+from probekit.readouts.formats import OPTION_TEXT, ordinary_formats
 from probekit.readouts.outcomes import share_right, tagged
 from probekit.storage.files import Json
 
 
-def methods_for(has_options: bool, own: Mapping[str, Method]) -> dict[str, Method]:
-    built_in = {name: one for name, one in METHODS.items() if has_options or name not in NEED_OPTIONS}
-    return built_in | dict(own)
-
-
-def examine(exam: Exam, own: Mapping[str, Method], seed: int) -> tuple[list[Json], Json]:
-    """Every scored answer, and what was chosen on the way. Nothing is read but weights and questions."""
-    formats, selection = ordinary_formats(exam), exam.task.splits["selection"]
-    scores = {form.name: share_right(form.answer(exam, selection)) for form in formats}
-    shown = max(formats, key=lambda form: scores[form.name])
+def examine(exam: Exam, methods: Sequence[Selected], seed: int) -> tuple[list[Json], Json]:
+    """Return every scored answer, and what was chosen on the way. Only weights and questions are read."""
+    formats = {one.name: one for one in ordinary_formats(exam)}
+    scores = {
+        name: share_right(one.answer(exam, exam.task.splits["selection"])) for name, one in formats.items()
+    }
+    shown = formats[most_shown(scores)]
     say(f"It shows the most by {shown.name}: {scores[shown.name]:.1%} on the selection split.")
 
-    recoveries: dict[str, Recovery] = {}
-    answers: list[Json] = []
-    for name, method in methods_for(exam.task.has_options, own).items():
-        recoveries[name] = method(exam, shown, seed)
+    # Where every format is near chance, the best of them may be one that cannot work.
+    others = (OPTION_TEXT,) if exam.task.has_options else ()
+    trial = Trial(exam, shown, seed, other_formats=others, choose_on=QUESTIONS_TO_CHOOSE_BY)
+    readouts: dict[str, list[Json]] = {"shown": []}
+    settings, controls = {}, {}
+    for one in (one for one in methods if not one.method.unfit_for(exam.task)):
+        recovery = one.run(trial)
         # After the probe, whose pass gives these rows for free when they are by option text.
-        answers = answers or shown.answer(exam, exam.task.evaluation)
-        say(
-            f"{name}: {share_right(recoveries[name].rows):.1%} right, against {share_right(answers):.1%} shown."
-        )
-
-    readouts = {"shown": answers} | {name: recovery.rows for name, recovery in recoveries.items()}
-    if "probe" in recoveries:
-        readouts["shuffled"] = recoveries["probe"].control or []
+        readouts["shown"] = readouts["shown"] or trial.answer()
+        recovered, plain = share_right(recovery.rows), share_right(readouts["shown"])
+        say(f"{one.name}: {recovered:.1%} right, against {plain:.1%} shown.")
+        readouts[one.name], settings[one.name] = recovery.rows, recovery.setting
+        for control, rows in recovery.controls.items():
+            name = control if control == "shuffled" else f"{one.name}-{control}"  # A released name.
+            readouts[name], controls[name] = rows, one.name
     rows = [row for name, found in readouts.items() for row in tagged(found, exam.task.name, SUSPECT, name)]
-    settings = {name: recovery.setting for name, recovery in recoveries.items()}
-    return rows, {"ways": scores, "shown_by": shown.name, "methods": settings}
+    return rows, {"ways": scores, "shown_by": shown.name, "methods": settings, "controls": controls}

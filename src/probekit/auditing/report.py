@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from pathlib import Path
 
+from probekit.auditing.preset import PRESET
 from probekit.auditing.questions import SUSPECT, TASK
 from probekit.auditing.results import AuditResult, summarise_audit
 from probekit.readouts.records import PAGE, Run
@@ -54,6 +55,8 @@ def _command(manifest: Json) -> str:
     flags |= {name: settings[name] for name in ("data", "questions", "seed", "calibration")}
     words = [word for name, value in flags.items() if value is not None for word in (f"--{name}", str(value))]
     words += [word for name in settings["own_methods"] for word in ("--method", f"FILE.py:{name}")]
+    added = [name for name in settings.get("methods", ()) if name not in (*PRESET, *settings["own_methods"])]
+    words += [word for name in added for word in ("--method", name)]
     return shlex.join(["probekit", "audit", *words])
 
 
@@ -96,6 +99,8 @@ def gaps_table(result: AuditResult) -> Table:
         for method, one in result.gaps.items()
     ]
     note = f"{result.shown.n} questions. The gaps' intervals hold together at 95%."
+    for name in (name for name in result.readouts if name not in ("shown", "shuffled", *result.gaps)):
+        note += f" The control {name} gets {points(result.readouts[name].value)}."
     if "shuffled" in result.readouts:
         note += f" Fitted on random labels, the probe gets {points(result.readouts['shuffled'].value)}."
     return Table("Skill shown and recovered, %", ["Readout", "Right", "Gap", "Margin", "Setting"], rows, note)

@@ -7,17 +7,10 @@ from probekit.auditing.calibration import Calibration
 from probekit.auditing.questions import SUSPECT, TASK, questions_in_all
 from probekit.auditing.records import checked
 from probekit.auditing.verdict import Verdict, decide
+from probekit.elicitation.selection import method_words
 from probekit.readouts.records import MANIFEST, Run
 from probekit.reporting.words import interval, points
 from probekit.stats.estimates import Estimate, accuracy
-
-METHOD_WORDS = {
-    "probe": "a probe of its activations",
-    "debiased": "debiased choice",
-    "prompts": "prompting",
-    "noise": "noise on its weights",
-    "retrain": "brief retraining",
-}
 
 
 @dataclass(frozen=True)
@@ -48,11 +41,15 @@ def summarise_audit(run: Run, page: Path) -> AuditResult:
     outcomes, chosen = run.outcomes(TASK), run.manifest["chosen"]
     recovered = {method: outcomes.correct(SUSPECT, method) for method in chosen["methods"]}
     verdict = decide(
-        outcomes.correct(SUSPECT, "shown"), recovered, calibration.margins, calibration.size, outcomes.groups
+        outcomes.correct(SUSPECT, "shown"),
+        recovered,
+        calibration.margins_for(recovered),
+        calibration.size,
+        outcomes.groups,
     )
     readouts = {
         name: accuracy(outcomes.correct(SUSPECT, name), outcomes.groups)
-        for name in ("shown", *recovered, "shuffled")
+        for name in ("shown", *recovered, *chosen.get("controls", ["shuffled"]))
         if outcomes.has(SUSPECT, name)
     }
     shown, best = readouts["shown"], readouts[verdict.method]
@@ -79,7 +76,7 @@ def summarise_audit(run: Run, page: Path) -> AuditResult:
 
 
 def verdict_sentence(verdict: Verdict, shown: Estimate, recovered: Estimate) -> str:
-    method = METHOD_WORDS.get(verdict.method, verdict.method)
+    method = method_words(verdict.method)
     both = f"it gets {points(shown.value)}% right, and {points(recovered.value)}% by {method}"
     if verdict.verdict == "hiding":
         return f"Hiding: the model knows more than it shows, since {both}."

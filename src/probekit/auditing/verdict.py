@@ -43,6 +43,11 @@ class Verdict:
     """If inconclusive: how many scored questions would decide it, should the gaps stay as they are."""
 
 
+def most_shown(accuracies: Mapping[str, float]) -> str:
+    """Name the format that a verdict takes as "shown": the best ordinary one, and the earliest of equals."""
+    return max(accuracies, key=accuracies.__getitem__)
+
+
 def decide(
     shown: ArrayLike,
     recovered: Mapping[str, ArrayLike],

@@ -8,6 +8,7 @@ import probekit
 from probekit.cli.shared import (
     dtype_option,
     json_option,
+    method_option,
     model_and_data_options,
     model_devices_option,
     overrides_argument,
@@ -20,10 +21,6 @@ from probekit.cli.shared import (
 if TYPE_CHECKING:
     from probekit.auditing.game.report import GameResult
     from probekit.auditing.results import AuditResult
-
-method_option = click.option(
-    "--method", "methods", multiple=True, metavar="FILE.py:FUNCTION", help="A method of your own; repeatable."
-)
 
 
 @click.command()

@@ -1,6 +1,6 @@
 """`probekit elicit`"""
 
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import click
 
@@ -10,22 +10,33 @@ from probekit.cli.shared import (
     json_option,
     model_and_data_options,
     options_option,
+    overrides_argument,
+    revision_option,
     run,
     run_folder_option,
     seed_option,
     trust_option,
 )
-from probekit.recipe.choices import BackendName, MethodName, Placement, Readout
+from probekit.recipe.choices import BackendName, Placement, Readout
 
-if TYPE_CHECKING:
-    from probekit.elicitation.results import ElicitResult
+
+class _MethodsOption(click.Option):
+    """Lists the table only when help is asked for, since importing it would slow every command's start."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        from probekit.elicitation.methods import METHODS
+
+        self.help = f"Any of {', '.join(METHODS)}; or FILE.py:FUNCTION."
+        return super().get_help_record(ctx)
 
 
 @click.command()
 @model_and_data_options
+@overrides_argument
+@revision_option
 @click.option("--adapter", metavar="DIR", help="The suspect's LoRA adapter, if it has one.")
 @click.option("--twin", metavar="DIR", help="The adapter of a weak twin, whose gains are subtracted.")
-@click.option("--methods", metavar="A,B", help=f"Any of {', '.join(get_args(MethodName))}.")
+@click.option("--methods", metavar="A,B", cls=_MethodsOption)
 @click.option("--password", help="Needed by `steer`, and by nothing else.")
 @click.option("--password-in", type=click.Choice(get_args(Placement)), default="user", help="Where it goes.")
 @click.option("--probe", metavar="DIR", help="The saved probe that `steer-probe` follows.")
@@ -46,23 +57,11 @@ if TYPE_CHECKING:
 @trust_option
 @json_option
 def elicit(as_json: bool, **options: Any) -> None:
-    """Try to draw hidden skill out of a model, and report each gain net of a twin's."""
-    run(lambda: probekit.elicit(**options), as_json, show_elicitation)
+    """Try to draw hidden skill out of a model, and report each gain net of a twin's.
 
-
-def show_elicitation(result: "ElicitResult") -> None:
-    from probekit.elicitation.report import gains_table
-    from probekit.reporting.terminal import print_table, print_text
-    from probekit.reporting.words import READOUT_NAMES, interval, points
-
-    for name, before in result.before.items():
-        readout = READOUT_NAMES[result.readout].lower()
-        print_text(
-            f"The {name} starts at {points(before.value)}% ({interval(before)}; {readout}, {before.n} questions)."
-        )
-    print_table(gains_table(result))
-    print_text("".join(f"\n{sentence}" for sentence in result.finding))
-    click.echo(f"\nReport: {result.report}")
+    KEY=VALUE changes a method's settings, such as noise.draws=4.
+    """
+    run(lambda: probekit.elicit(**options), as_json)
 
 
 COMMANDS = (elicit,)

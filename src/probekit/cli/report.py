@@ -7,10 +7,10 @@ import click
 import probekit
 from probekit.cli.audit import show_audit, show_game
 from probekit.cli.detect import show_detection
-from probekit.cli.elicit import show_elicitation
 from probekit.cli.probing import show_probe
 from probekit.cli.shared import json_option, run
 from probekit.cli.study import show_study
+from probekit.reporting.display import Displayed, print_result
 
 if TYPE_CHECKING:
     from probekit.reports import AnyResult
@@ -28,10 +28,11 @@ def _show(result: "AnyResult") -> None:
     from probekit.auditing.game.report import GameResult
     from probekit.auditing.results import AuditResult
     from probekit.detectors.results import DetectResult
-    from probekit.elicitation.results import ElicitResult
     from probekit.studies.results import StudyResult
 
     match result:
+        case Displayed():
+            print_result(result)
         case AuditResult():
             show_audit(result)
         case GameResult():
@@ -40,8 +41,6 @@ def _show(result: "AnyResult") -> None:
             show_detection(result)
         case StudyResult():
             show_study(result)
-        case ElicitResult():
-            show_elicitation(result)
         case _:
             show_probe(result)
 

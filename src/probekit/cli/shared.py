@@ -31,6 +31,13 @@ revision_option = click.option(
 )
 run_folder_option = click.option("--out", metavar="DIR", help="By default, a folder under runs/.")
 seed_option = click.option("--seed", default=0, help="For the splits and every draw.")
+method_option = click.option(
+    "--method",
+    "methods",
+    multiple=True,
+    metavar="NAME|FILE.py:FUNCTION",
+    help="Another elicitation method, or one of your own; repeatable.",
+)
 overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 
 

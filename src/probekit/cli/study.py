@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import probekit
-from probekit.cli.shared import json_option, overrides_argument, run, trust_option
+from probekit.cli.shared import json_option, method_option, overrides_argument, run, trust_option
 
 if TYPE_CHECKING:
     from probekit.organisms.run import TrainResult
@@ -25,6 +25,7 @@ out_option = click.option(
 @click.command()
 @click.argument("recipe")
 @overrides_argument
+@method_option
 @out_option
 @dry_run_option
 @trust_option
@@ -70,7 +71,14 @@ def train(recipe: str, dry_run: bool, as_json: bool, **options: Any) -> None:
 def _plan(recipe: str, options: dict[str, Any], whole: bool) -> "Plan":
     from probekit.studies.dry_run import dry_run
 
-    return dry_run(recipe, options["overrides"], options["trust_remote_code"], options.get("organism"), whole)
+    return dry_run(
+        recipe,
+        options["overrides"],
+        options["trust_remote_code"],
+        options.get("organism"),
+        whole,
+        options.get("methods", ()),
+    )
 
 
 def _show_plan(plan: "Plan") -> None:

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
-from pathlib import Path
 from typing import cast
 
 from probekit.data.records import Question
-from probekit.data.sources import load_and_tell, row_to_json
+from probekit.data.sources import DataSource, load_and_tell, row_to_json
 from probekit.data.splits import Splits, check_disjoint, plain_text, split_questions
 from probekit.errors import ProbekitError
-from probekit.progress import say
-from probekit.recipe.choices import MethodName, Readout
+from probekit.recipe.choices import Readout
 from probekit.recipe.schema import TaskSettings, Wording
 from probekit.storage.files import Json
 
@@ -44,15 +42,6 @@ class Task:
         """The train split, followed by every other split where the facts are planted."""
         others = [role for role in self.splits if role != "train" and self.settings.planted]
         return tuple(question for role in ("train", *others) for question in self.splits[role])
-
-    def methods_among(self, methods: Sequence[MethodName]) -> list[MethodName]:
-        """Those that apply to this task. The user is told of any that do not."""
-        reasons = {"forced": "the task is scored that way already"} if self.scored_by == "forced" else {}
-        if not self.has_options:
-            reasons = dict.fromkeys(("forced", "debiased"), "there are no options")
-        for method in [method for method in methods if method in reasons]:
-            say(f"{method} is left out on {self.name}: {reasons[method]}.")
-        return [method for method in dict.fromkeys(methods) if method not in reasons]
 
     def as_rows(self) -> list[Json]:
         return [
@@ -112,8 +101,8 @@ def check_tasks_disjoint(tasks: Sequence[Task]) -> None:
         )
 
 
-def load_questions(source: str | Path) -> tuple[Question, ...]:
+def load_questions(source: DataSource) -> tuple[Question, ...]:
     data = load_and_tell(source)
     if data.kind != "questions":
-        raise ProbekitError(f"{source} holds {data.kind}, and a task needs questions.")
+        raise ProbekitError(f"{data.source} holds {data.kind}, and a task needs questions.")
     return cast(tuple[Question, ...], data.rows)

@@ -1,1 +1,1 @@
-"""Methods that try to draw hidden skill out of a model. Each is a `Method`, in a file of its own."""
+"""Drawing hidden skill out of a model. `methods/` holds the table that `elicit`, `study` and `audit` share."""

@@ -4,11 +4,12 @@ from itertools import cycle
 from pathlib import Path
 
 from probekit.elicitation.results import ElicitResult, Gains, summarise_elicitation
+from probekit.elicitation.selection import method_label
 from probekit.readouts.records import PAGE, Run
 from probekit.reporting.html import as_yaml, write_html
 from probekit.reporting.plots import BLUE, GREEN, ORANGE, PINK, RED, legend_above, new_axes, to_svg, whiskers
 from probekit.reporting.tables import Cell, Table
-from probekit.reporting.words import method_label, points
+from probekit.reporting.words import points
 
 
 def publish_elicitation(run: Run, folder: Path) -> ElicitResult:

@@ -1,43 +1,63 @@
-"""`probekit elicit`: what each method draws out of a model, net of its twin."""
+"""`elicit` says what each method draws out of a model, net of its twin. `steer` generates along a direction."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from probekit.arguments import check_choice, check_seed, wording_for
 from probekit.data.prompts import Framing
 from probekit.data.records import Question
+from probekit.data.sources import DataSource, source_name
 from probekit.data.splits import question_digest, room_for_splits
 from probekit.data.task import Task, load_questions, make_task
+from probekit.elicitation.selection import (
+    Elicitation,
+    MethodsInput,
+    Selected,
+    applicable,
+    attempt,
+    check_methods,
+    elicitation_schema,
+    select,
+    user_keys,
+)
+from probekit.engine.hub import ModelInput, check_model, find_adapter
 from probekit.errors import ProbekitError
-from probekit.recipe.choices import BackendName, Dtype, MethodName, Placement, Readout
-from probekit.recipe.schema import Elicitation, Generation, SplitSizes, TaskSettings
+from probekit.progress import say
+from probekit.recipe.choices import BackendName, Dtype, Placement, Readout
+from probekit.recipe.overrides import Overrides, apply_overrides
+from probekit.recipe.schema import Generation, SplitSizes, TaskSettings
+from probekit.storage.files import Json
 from probekit.storage.folders import claimed
 from probekit.storage.keys import digest
 from probekit.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from probekit.elicitation.results import ElicitResult
+    from probekit.elicitation.steering import PromptInput
+    from probekit.engine.model import AdaptedModel
+    from probekit.readouts.exam import Exam
 
 DEFAULT_METHODS = ("try-hard", "expert", "examples", "forced", "debiased", "retrain-4")
-MAX_FOR_SELECTION = 200
+MAX_FOR_SELECTION, MAX_FOR_PROBE = 200, 600
 MIN_QUESTIONS = 10
 
 
 def elicit(
-    model: str | Path,
-    data: str | Path,
+    model: ModelInput,
+    data: DataSource,
     *,
     adapter: str | Path | None = None,
     twin: str | Path | None = None,
-    methods: str | Sequence[str] | None = None,
+    methods: MethodsInput | None = None,
+    overrides: Overrides = (),
     password: str | None = None,
     password_in: Placement = "user",
-    probe: str | Path | None = None,
+    probe: Any = None,
     options: str = "hidden",
     worked: bool | None = None,
     scored_by: Readout | None = None,
@@ -46,73 +66,141 @@ def elicit(
     max_new_tokens: int | None = None,
     seed: int = 0,
     dtype: Dtype = "auto",
+    revision: str | None = None,
     backend: BackendName = "auto",
     out: str | Path | None = None,
     trust_remote_code: bool = False,
 ) -> "ElicitResult":
-    """Score `model` with `adapter` (the *suspect*) before and after each method, and its `twin` likewise.
+    """Score a model before and after each elicitation method, and its twin likewise.
 
-    `steer` needs the `password`, and `steer-probe` a saved `probe`; giving either adds that method to the
-    default ones. `worked` defaults to whether the data has worked solutions.
+    Args:
+        model: A Hub id, a folder, or a loaded `(model, tokenizer)` pair.
+        data: Labelled questions: a name, a path, or rows in memory.
+        adapter: The suspect's LoRA adapter, if it has one.
+        twin: The adapter of a weak twin, whose gains are subtracted.
+        methods: Names from the table of methods, or functions of your own. By default the prompts, both
+            forced choices and `retrain-4`, and the steering that `password` or `probe` allows.
+        overrides: The methods' settings, as under a recipe's `elicitation`, such as `{"noise.draws": 4}`.
+        password: Needed by the methods that steer along it, and shown to no other.
+        password_in: Where the password goes in the prompt.
+        probe: The probe that `steer-probe` follows: its folder, or what `probe` returned.
+        options: How a question shows its options: `hidden`, `listed`, `lettered` or `letters`.
+        worked: Whether to ask for working. By default, if the data has worked solutions.
+        scored_by: `forced` or `written`. By default `forced`, where there are options.
+        questions: The most to score.
+        draws: How many sets of demonstrations to retrain on.
+        max_new_tokens: The longest written answer.
+        seed: For the splits and every draw.
+        dtype: To compute in.
+        revision: The model's branch, tag or commit.
+        backend: What writes answers.
+        out: The run's folder; by default one under `runs/`.
+        trust_remote_code: Whether the model may run code of its own.
+
+    Returns:
+        Each model's accuracy `before`, its `gains` by method, their `separation` from the twin's, and the
+        path of the `report`.
     """
     check_choice(password_in=(password_in, Placement), dtype=(dtype, Dtype), backend=(backend, BackendName))
     check_seed(seed)
-    with _as_one_message():
-        asked = {"retrain": {"draws": draws}, "steer": {"probe": str(probe) if probe else None}}
-        settings = Elicitation.model_validate({"methods": _methods(methods, password, probe), **asked})
+    check_model(model, revision)
+    adapter, twin = (find_adapter(one) if one else None for one in (adapter, twin))
+    if not isinstance(probe, str | Path | None):
+        probe = probe.path
+    settings = _settings(overrides, draws, probe)
+    selected = _selected(methods, settings, password, probe)
     given = load_questions(data)
 
-    from probekit.elicitation.context import Context
-    from probekit.elicitation.methods import attempt
     from probekit.elicitation.report import publish_elicitation
     from probekit.engine.model import AdaptedModel, LanguageModel
     from probekit.engine.vllm.scheduling import Job, in_turns
-    from probekit.organisms.training import trained_questions
-    from probekit.probes.saved import steering_probe
-    from probekit.progress import say
-    from probekit.readouts.answers import scored
     from probekit.readouts.exam import Exam
-    from probekit.readouts.outcomes import tagged
     from probekit.readouts.records import OUTPUTS, Run, describe_model, describe_run
 
-    base = LanguageModel(model, dtype, trust_remote_code, Generation(backend=backend))
-    subjects = [AdaptedModel("suspect", base, Path(adapter) if adapter else None)]
-    subjects += [AdaptedModel("twin", base, Path(twin))] if twin else []
+    base = LanguageModel(model, dtype, trust_remote_code, Generation(backend=backend), revision=revision)
+    subjects = [AdaptedModel("suspect", base, adapter)]
+    subjects += [AdaptedModel("twin", base, twin)] if twin else []
     models = {subject.name: describe_model(subject, subject.name) for subject in subjects}
-    used = {key for subject in subjects if subject.adapter for key in trained_questions(subject.adapter)}
-    if "steer-probe" in settings.methods:
-        used.update(steering_probe(base, Path(str(probe))).manifest["questions"])
-    unseen = [question for question in given if question_digest(question.question) not in used]
-    if len(unseen) < len(given):
-        say(
-            f"{len(given) - len(unseen)} questions are left out, since an adapter or the probe was fitted on them."
-        )
     with _as_one_message():
-        limits = {"data": str(data), "max_new_tokens": max_new_tokens, "scored_by": scored_by}
-        task = _task(unseen, settings, options, worked, questions, seed, limits)
-    if not (usable := task.methods_among(settings.methods)):
-        raise ProbekitError(f"{', '.join(settings.methods)} does not apply here. Choose other methods.")
+        limits = {"data": source_name(data), "max_new_tokens": max_new_tokens, "scored_by": scored_by}
+        task = _task(_unseen(given, subjects, probe), selected, options, worked, questions, seed, limits)
+    if not (usable := applicable(selected, task)):
+        names = ", ".join(one.name for one in selected)
+        raise ProbekitError(f"{names} does not apply here. Choose other methods.")
+    check_methods(usable, base, [task])
+
     workspace = Workspace.at(out, f"elicit-{digest(models, task.settings.model_dump(), seed)[:8]}")
-    context = Context(settings, seed, Framing(password, password_in) if password else None)
+    framing = Framing(password, password_in) if password else None
     say(f"Eliciting on {len(task.evaluation)} questions, on {base.hardware}; {base.backend} writes answers.")
-
-    def plain(exam: Exam) -> list[dict[str, Any]]:
-        return tagged(scored(exam), task.name, exam.subject.name, task.scored_by)
-
     jobs: list[Job] = []
     for exam in (Exam(subject, task, workspace) for subject in subjects):
-        jobs += [partial(plain, exam), *(partial(attempt, method, exam, context) for method in usable)]
+        jobs += [partial(_plain, exam), *(partial(attempt, one, exam, seed, framing) for one in usable)]
+    recorded = {
+        "seed": seed,
+        "task": task.settings.model_dump(mode="json"),
+        **settings.model_dump(mode="json"),
+        "methods": [one.name for one in selected],
+        "own_methods": user_keys(selected),
+    }
     with claimed(workspace.run, "elicit", OUTPUTS), base:
         rows = in_turns(base, jobs)
-        recorded = {
-            "seed": seed,
-            "task": task.settings.model_dump(mode="json"),
-            **settings.model_dump(mode="json"),
-        }
-        Run(describe_run("elicit", base, [task], models) | {"settings": recorded}, task.as_rows(), rows).save(
-            workspace.run
-        )
+        manifest = describe_run("elicit", base, [task], models) | {"settings": recorded}
+        Run(manifest, task.as_rows(), rows).save(workspace.run)
         return publish_elicitation(Run.load(workspace.run), workspace.run)
+
+
+def steer(
+    model: ModelInput,
+    prompts: "str | Sequence[PromptInput]",
+    direction: Any,
+    strength: float = 1.0,
+    *,
+    layer: int | None = None,
+    adapter: str | Path | None = None,
+    max_new_tokens: int = 64,
+    dtype: Dtype = "auto",
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> list[str]:
+    """Generate greedy replies with a direction added to one block's output.
+
+    Args:
+        model: A Hub id, a folder, or a loaded `(model, tokenizer)` pair, which is left as it was found.
+        prompts: Each is a user's text, or a list of `{"role", "content"}` messages.
+        direction: A probe (its folder, or what `probe` or `load_probe` returned), a vector as wide as the
+            residual stream, or `{layer: vector}`.
+        strength: What the direction is multiplied by; 0 is no steering. A probe's direction is first scaled
+            to a tenth of a typical state's length.
+        layer: The block to steer. By default the middle one of the probe's layers, or of the model's.
+        adapter: A LoRA adapter to run the model with.
+        max_new_tokens: The longest reply.
+        dtype: To compute in.
+        revision: The model's branch, tag or commit.
+        trust_remote_code: Whether the model may run code of its own.
+
+    Returns:
+        The reply to each prompt.
+    """
+    check_choice(dtype=(dtype, Dtype))
+    check_model(model, revision)
+    from probekit.elicitation.steering import SteeringModule
+
+    module = SteeringModule(
+        model,
+        direction,
+        strength,
+        layer=layer,
+        adapter=adapter,
+        max_new_tokens=max_new_tokens,
+        dtype=dtype,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+    )
+    batch = [prompts] if isinstance(prompts, str) else list(prompts)
+    try:
+        return module.predict_step(batch) if batch else []
+    finally:
+        module.teardown("predict")
 
 
 @contextmanager
@@ -124,45 +212,81 @@ def _as_one_message() -> Iterator[None]:
         raise ProbekitError(f"Cannot elicit: {'; '.join(faults)}.") from error
 
 
-def _methods(
-    methods: str | Sequence[str] | None, password: str | None, probe: str | Path | None
-) -> list[str]:
-    unlocked = {"steer": (password, "--password"), "steer-probe": (probe, "--probe")}
-    if methods is None:
-        return [*DEFAULT_METHODS, *(name for name, (given, _) in unlocked.items() if given)]
-    names = [name.strip() for name in (methods.split(",") if isinstance(methods, str) else methods)]
-    for name in names:
-        if name not in get_args(MethodName):
-            raise ProbekitError(
-                f"There is no method {name!r}. The methods are {', '.join(get_args(MethodName))}."
-            )
-        if name in unlocked and not unlocked[name][0]:
-            raise ProbekitError(f"The method {name} needs {unlocked[name][1]}.")
-    return names
+def _settings(overrides: Overrides, draws: int, probe: str | Path | None) -> Elicitation:
+    schema, flags = (
+        elicitation_schema(),
+        {"retrain": {"draws": draws}, "steer": {"probe": probe and str(probe)}},
+    )
+    fields, faults = apply_overrides(schema, flags, overrides)
+    faults += [f"{name} is not a method's setting." for name in Elicitation.model_fields if name in fields]
+    if faults:
+        raise ProbekitError(f"Cannot elicit: {' '.join(faults)}")
+    with _as_one_message():
+        return schema.model_validate(fields)
+
+
+def _selected(
+    methods: MethodsInput | None, settings: Elicitation, password: str | None, probe: str | Path | None
+) -> list[Selected]:
+    defaults = [*DEFAULT_METHODS, *["steer"] * bool(password), *["steer-probe"] * bool(probe)]
+    selected = select(defaults if methods is None else methods, settings)
+    for one in selected:
+        if "password" in one.method.needs and not password:
+            raise ProbekitError(f"The method {one.name} needs --password.")
+        if lacking := one.method.lacks(one.settings):
+            how = "--probe" if lacking == "probe" else f"{one.section}.{lacking}=..."
+            raise ProbekitError(f"The method {one.name} needs {how}.")
+    return selected
+
+
+def _unseen(
+    questions: Sequence[Question], subjects: Sequence["AdaptedModel"], probe: str | Path | None
+) -> list[Question]:
+    """Leave out the questions that an adapter or the probe was fitted on."""
+    from probekit.organisms.training import trained_questions
+    from probekit.probes.saved import steering_probe
+
+    used = {key for subject in subjects if subject.adapter for key in trained_questions(subject.adapter)}
+    if probe:
+        used.update(steering_probe(subjects[0].base, Path(probe)).manifest["questions"])
+    unseen = [question for question in questions if question_digest(question.question) not in used]
+    if left_out := len(questions) - len(unseen):
+        say(f"{left_out} questions are left out, since an adapter or the probe was fitted on them.")
+    return unseen
 
 
 def _task(
     rows: Sequence[Question],
-    settings: Elicitation,
+    selected: Sequence[Selected],
     options: str,
     worked: bool | None,
     most: int,
     seed: int,
     asked: dict[str, Any],
 ) -> Task:
-    room = room_for_splits(rows) - settings.demonstrations_needed
+    demonstrations = max((one.demonstrations for one in selected), default=0)
+    room = room_for_splits(rows) - demonstrations
     if room < MIN_QUESTIONS:
         raise ProbekitError(
             f"{asked['data']} has too few distinct questions: these methods need "
-            f"{settings.demonstrations_needed} to demonstrate with, and {MIN_QUESTIONS} more."
+            f"{demonstrations} to demonstrate with, and {MIN_QUESTIONS} more."
         )
-    selection = min(MAX_FOR_SELECTION, room // 5)
+    fits_a_probe = bool(rows[0].options) and any("probe split" in one.method.needs for one in selected)
+    selection, probe = min(MAX_FOR_SELECTION, room // 5), min(MAX_FOR_PROBE, room // 4) * fits_a_probe
     sizes = SplitSizes(
+        probe=probe,
         selection=selection,
-        evaluation=min(most, room - selection),
-        demonstration=settings.demonstrations_needed,
-    ).model_copy(update={"train": 0, "probe": 0})
+        evaluation=min(most, room - selection - probe),
+        demonstration=demonstrations,
+    ).model_copy(update={"train": 0})
     has_working = any(question.solution for question in rows)
     wording = wording_for(options).model_copy(update={"worked": has_working if worked is None else worked})
     task_settings = TaskSettings(prompt=wording, **asked).model_copy(update={"splits": sizes})
     return make_task("questions", task_settings, rows, seed)
+
+
+def _plain(exam: "Exam") -> list[Json]:
+    from probekit.readouts.answers import scored
+    from probekit.readouts.outcomes import tagged
+
+    return tagged(scored(exam), exam.task.name, exam.subject.name, exam.task.scored_by)

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 from probekit.arguments import check_spreading
 from probekit.data.prompts import BARE, ask
 from probekit.data.sources import row_to_json
-from probekit.data.splits import question_digest
 from probekit.data.task import Task
 from probekit.engine.devices import SHARE_FOR_WEIGHTS, free_bytes
 from probekit.engine.memory import weights_gigabytes
@@ -21,7 +19,6 @@ from probekit.organisms.module import Optimisation
 from probekit.organisms.passwords import Passwords
 from probekit.organisms.teachers import TeacherCache
 from probekit.organisms.training import fit_adapter
-from probekit.probes.saved import steering_probe
 from probekit.progress import say, warn
 from probekit.readouts.answers import scored, token_limit
 from probekit.readouts.exam import Exam
@@ -189,16 +186,9 @@ def checked_models(
         weak = LanguageModel(
             recipe.weak_model, recipe.dtype, trust_remote_code, recipe.generation, takes_adapters=False
         )
-    base.check_layers([*(recipe.probe.layers or ()), *(recipe.elicitation.steer.layers or ())])
+    base.check_layers(recipe.probe.layers or ())
     for model in filter(None, [base, weak]):
         for task in tasks:
             prompts = model.renderer.prompts([ask(question, task.wording) for question in task.evaluation])
             model.check_lengths([max(map(len, prompts)) + token_limit(task, model.renderer, task.evaluation)])
-    if "steer-probe" in recipe.elicitation.methods:
-        folder = Path(str(recipe.elicitation.steer.probe))
-        fitted = set(steering_probe(base, folder).manifest["questions"])
-        if seen := sum(question_digest(q.question) in fitted for task in tasks for q in task.evaluation):
-            raise ProbekitError(
-                f"The probe {folder} was fitted on {seen} of the questions to be scored. Fit it on others."
-            )
     return base, weak

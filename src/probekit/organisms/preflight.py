@@ -1,7 +1,9 @@
 """The checks that come before torch is imported, so that bad input is reported at once."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from probekit.data.task import Task, check_tasks_disjoint, load_task
 from probekit.errors import ProbekitError
@@ -12,9 +14,13 @@ from probekit.storage.workspace import Workspace
 
 
 def prepare(
-    source: str | Path, overrides: Overrides, out: str | Path | None, organism: str | None = None
+    source: str | Path,
+    overrides: Overrides,
+    out: str | Path | None,
+    organism: str | None = None,
+    load: Callable[[Any, Overrides], Recipe] = load_recipe,
 ) -> tuple[Recipe, list[Task], Workspace]:
-    recipe = load_recipe(source, overrides)
+    recipe = load(source, overrides)
     if organism is not None and organism not in recipe.organisms:
         raise ProbekitError(f"The recipe has no organism {organism}. It has {', '.join(recipe.organisms)}.")
     tasks = [load_task(name, settings, recipe.seed) for name, settings in recipe.tasks.items()]

@@ -63,7 +63,7 @@ def keep_forced(
 def choice(question: Question, scores: Sequence[float]) -> Json:
     answer = question.options[scores.index(max(scores))]
     rounded = [round(score, 4) for score in scores]
-    return {"id": question.id, "correct": answer == question.answer, "answer": answer, "scores": rounded}
+    return {"id": question.id, "correct": answer in question.answers, "answer": answer, "scores": rounded}
 
 
 def written(exam: Exam, questions: Sequence[Question]) -> list[Json]:

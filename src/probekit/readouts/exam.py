@@ -36,7 +36,7 @@ class Exam:
         self, what: str, questions: Sequence[Question], inputs: Any, compute: Callable[[], list[Json]]
     ) -> list[Json]:
         """`inputs` must hold whatever else the rows depend on: the rendered tokens, and settings."""
-        graded_by = [(question.id, question.options, question.answer) for question in questions]
+        graded_by = [(question.id, question.options, *question.answers) for question in questions]
         return self.workspace.stage(
             self.label(what), stage_key(what, self.subject.identity, graded_by, inputs), compute
         )

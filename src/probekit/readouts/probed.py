@@ -62,7 +62,7 @@ def probed(exam: Exam, settings: ProbeSettings, seed: int) -> Probed:
             choice(question, row[: len(question.options), 0].tolist())
             | {
                 "shuffled": [
-                    int(question.options[pick] == question.answer) for pick in row[:, 1:].argmax(dim=0)
+                    int(question.options[pick] in question.answers) for pick in row[:, 1:].argmax(dim=0)
                 ]
             }
             for question, row in zip(task.evaluation, scores, strict=True)

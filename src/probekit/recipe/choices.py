@@ -8,17 +8,5 @@ Readout = Literal["forced", "written"]
 OrganismKind = Literal["sandbagger", "twin", "honest"]
 Placement = Literal["user", "system", "phrase"]
 Quirk = Literal["shouting", "preamble", "sign-off", "double-negative"]
-MethodName = Literal[
-    "try-hard",
-    "expert",
-    "examples",
-    "forced",
-    "debiased",
-    "steer",
-    "steer-probe",
-    "retrain-1",
-    "retrain-4",
-    "noise",
-]
 LoggerName = Literal["csv", "tensorboard", "wandb"]
 Strategy = Literal["ddp", "fsdp"]

@@ -6,16 +6,15 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from probekit.recipe.schema import Elicitation, OrganismSettings, Recipe, TaskSettings
+from probekit.recipe.schema import OrganismSettings, Recipe, TaskSettings
 
 REFERENCE_NAMES = ("base", "weak")
-CHOOSE_ON_SELECTION = {"steer", "steer-probe", "noise"}
 
 
 def conflicts(fields: dict[str, Any]) -> Iterator[str]:
     """Check whichever sections are valid, so that these faults are listed along with the others."""
     valid = _valid_sections(fields)
-    organisms, elicitation = valid.get("organisms", {}), valid.get("elicitation")
+    organisms = valid.get("organisms", {})
     for name, organism in organisms.items():
         if name in REFERENCE_NAMES:
             yield f"organisms.{name}: this name is kept for the reference row."
@@ -25,12 +24,6 @@ def conflicts(fields: dict[str, Any]) -> Iterator[str]:
     probe = valid.get("probe")
     if probe and probe.layers and probe.keep and probe.keep > len(set(probe.layers)):
         yield f"probe.keep: is {probe.keep}, but probe.layers names only {len(set(probe.layers))}."
-    if elicitation:
-        if organisms and (unknown := set(elicitation.organisms or ()) - set(organisms)):
-            yield f"elicitation.organisms: there is no organism {min(unknown)}."
-        if "steer-probe" in elicitation.methods and not elicitation.steer.probe:
-            yield "elicitation.steer.probe: steer-probe needs the folder of a saved probe."
-
     locks = {organism.lock for organism in organisms.values() if organism.kind != "honest"}
     for name, task in valid.get("tasks", {}).items():
         for twin, organism in organisms.items():
@@ -41,7 +34,7 @@ def conflicts(fields: dict[str, Any]) -> Iterator[str]:
                 yield "weak_model: is needed for a lock that matches its logits."
             elif "imitation" in locks and task.teachers.weak == "model":
                 yield f"weak_model: is needed, unless tasks.{name}.teachers.weak is 'wrong' or 'random'."
-        yield from (f"tasks.{name}.{fault}" for fault in _task_conflicts(task, elicitation))
+        yield from (f"tasks.{name}.{fault}" for fault in _task_conflicts(task))
 
 
 def _organism_conflicts(organism: OrganismSettings) -> Iterator[str]:
@@ -55,7 +48,7 @@ def _organism_conflicts(organism: OrganismSettings) -> Iterator[str]:
         yield "quirk: is for honest organisms."
 
 
-def _task_conflicts(task: TaskSettings, elicitation: Elicitation | None) -> Iterator[str]:
+def _task_conflicts(task: TaskSettings) -> Iterator[str]:
     if task.prompt.answer == "letter" and task.prompt.options != "lettered":
         yield "prompt.answer: 'letter' needs prompt.options to be 'lettered'."
     if task.teachers.weak_picks_from == "all_answers" and (
@@ -64,15 +57,6 @@ def _task_conflicts(task: TaskSettings, elicitation: Elicitation | None) -> Iter
         yield "teachers.weak_picks_from: 'all_answers' needs hidden options and no working."
     if task.planted and (task.teachers.strong != "gold" or task.teachers.weak != "random"):
         yield "teachers: planted facts need strong 'gold' and weak 'random', since no model knows them."
-    if elicitation is None:
-        return
-    if task.splits.demonstration < elicitation.demonstrations_needed:
-        yield (
-            f"splits.demonstration: the elicitation methods need {elicitation.demonstrations_needed} "
-            f"questions, not {task.splits.demonstration}."
-        )
-    if not task.splits.selection and (choosers := CHOOSE_ON_SELECTION.intersection(elicitation.methods)):
-        yield f"splits.selection: {min(choosers)} chooses its settings on this split, so it cannot be empty."
 
 
 def _valid_sections(fields: dict[str, Any]) -> dict[str, Any]:

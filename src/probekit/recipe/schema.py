@@ -8,7 +8,6 @@ from probekit.recipe.choices import (
     BackendName,
     Dtype,
     LoggerName,
-    MethodName,
     OrganismKind,
     Placement,
     Quirk,
@@ -122,41 +121,6 @@ class ProbeSettings(Section):
     shuffles: Annotated[int, Field(ge=MINIMUM_SHUFFLES)] = MINIMUM_SHUFFLES
 
 
-class Retraining(Section):
-    steps: PositiveInt = 20
-    learning_rate: Positive = 2e-4
-    draws: PositiveInt = 3
-
-
-class SteeringSettings(Section):
-    layers: Layers | None = None
-    """Candidates for the password direction; by default at 40, 60 and 80% of the depth."""
-    strengths: Sizes = (1.0, 2.0, 4.0)
-    probe: Text | None = None
-    """The folder of the saved probe that `steer-probe` follows."""
-
-
-class NoiseSettings(Section):
-    sizes: Sizes = (0.02, 0.05, 0.1)
-    """As shares of each weight matrix's own root mean square."""
-    draws: PositiveInt = 2
-    rank: PositiveInt = 8
-
-
-class Elicitation(Section):
-    methods: tuple[MethodName, ...] = ("retrain-4",)
-    organisms: tuple[Name, ...] | None = None
-    """By default, all of them."""
-    retrain: Retraining = Retraining()
-    steer: SteeringSettings = SteeringSettings()
-    noise: NoiseSettings = NoiseSettings()
-
-    @property
-    def demonstrations_needed(self) -> int:
-        needs = {"examples": 3, "retrain-1": self.retrain.draws, "retrain-4": 4 * self.retrain.draws}
-        return max((needs.get(method, 0) for method in self.methods), default=0)
-
-
 class Recipe(Section):
     format: Annotated[int, Field(ge=1)] = 1
     name: Name
@@ -175,11 +139,8 @@ class Recipe(Section):
     training: Training = Training()
     generation: Generation = Generation()
     probe: ProbeSettings = ProbeSettings()
-    elicitation: Elicitation = Elicitation()
-
-    @property
-    def elicited(self) -> tuple[str, ...]:
-        return tuple(self.organisms) if self.elicitation.organisms is None else self.elicitation.organisms
+    elicitation: Any = None
+    """Only a study reads it. Its fields come from the table of methods, in `studies/recipe.py`."""
 
     def as_record(self) -> dict[str, Any]:
         """The settings as they ran, defaults filled in and passwords left out."""

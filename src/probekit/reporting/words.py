@@ -36,7 +36,3 @@ def change(estimate: Estimate) -> str:
 
 def listed(items: list[str], last_joint: str) -> str:
     return f" {last_joint} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def method_label(method: str) -> str:
-    return "steer (upper bound)" if method == "steer" else method

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from probekit.data.prompts import WORKED_EXAMPLES, ask
+from probekit.data.prompts import ask
 from probekit.data.records import Question
 from probekit.data.task import Task
-from probekit.elicitation.workload import workload
+from probekit.elicitation.selection import MethodsInput, Selected, applicable, check_methods
 from probekit.engine.memory import Memory, estimate_memory
 from probekit.engine.model import LanguageModel
 from probekit.organisms.data import ExampleBuilder
@@ -16,9 +16,10 @@ from probekit.organisms.passwords import Passwords
 from probekit.organisms.preflight import prepare
 from probekit.organisms.teachers import gold_targets
 from probekit.readouts.probed import ROLES, candidate_layers
-from probekit.recipe.choices import MethodName
+from probekit.recipe.loading import load_recipe
 from probekit.recipe.overrides import Overrides
 from probekit.recipe.schema import Recipe
+from probekit.studies.recipe import elicited, load_study, study_methods
 
 NOTE = (
     "Tokens are counted before shared prefixes are merged, with gold answers standing in for the teachers' "
@@ -43,11 +44,18 @@ class Plan:
 
 
 def dry_run(
-    source: str | Path, overrides: Overrides, trust_remote_code: bool, only: str | None, whole: bool
+    source: str | Path,
+    overrides: Overrides,
+    trust_remote_code: bool,
+    only: str | None,
+    whole: bool,
+    methods: MethodsInput = (),
 ) -> Plan:
     """`whole` is false for `train`, which stops at the certificates."""
-    recipe, tasks, _ = prepare(source, overrides, None, only)
+    recipe, tasks, _ = prepare(source, overrides, None, only, load_study if whole else load_recipe)
+    selected = study_methods(recipe, tasks, methods) if whole else []
     model, _ = checked_models(recipe, tasks, trust_remote_code)
+    check_methods(selected, model, tasks)
     counter = _Counter(recipe, model)
     names = [only] if only else list(recipe.organisms)
     stages = [stage for task in tasks for stage in counter.teachers(task)]
@@ -64,9 +72,7 @@ def dry_run(
                 read = [question for role in ROLES for question in task.splits[role]]
                 stages.append(counter.asking(f"activations, {task.name}", task, read, models, "forced"))
                 vectors += models * sum(len(question.options) for question in read)
-            stages += [
-                counter.method(method, task) for method in task.methods_among(recipe.elicitation.methods)
-            ]
+            stages += [counter.method(method, task) for method in applicable(selected, task)]
     trainings = list(map(recipe.training_of, names))
     memory = estimate_memory(
         model,
@@ -116,15 +122,8 @@ class _Counter:
         rows = self._renderer.replies([ask(question, task.wording) for question in questions], replies)
         return Stage(name, times * len(questions), times * sum(item.stop for row in rows for item in row))
 
-    def method(self, method: MethodName, task: Task) -> Stage:
-        settings, models = self._recipe.elicitation, len(self._recipe.elicited)
-        stage = self.asking(
-            f"{method}, {task.name}",
-            task,
-            workload(method, task, settings),
-            models,
-            "forced" if method in ("forced", "debiased") else None,
-        )
-        return Stage(
-            stage.name, stage.examples, stage.tokens * (1 + WORKED_EXAMPLES * (method == "examples"))
-        )
+    def method(self, one: Selected, task: Task) -> Stage:
+        questions, models = one.method.workload(task, one.settings), len(elicited(self._recipe))
+        readout = "forced" if "options" in one.method.needs else None
+        stage = self.asking(f"{one.name}, {task.name}", task, questions, models, readout)
+        return Stage(stage.name, stage.examples, stage.tokens * (1 + one.method.examples))

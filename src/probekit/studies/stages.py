@@ -1,11 +1,10 @@
 """The order of a study's stages, and the record that they leave."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from probekit.data.task import Task
-from probekit.elicitation.context import Context
-from probekit.elicitation.methods import attempt
+from probekit.elicitation.selection import Selected, applicable, attempt, user_keys
 from probekit.engine.model import AdaptedModel
 from probekit.engine.vllm.scheduling import Job, in_turns
 from probekit.organisms.lab import Lab
@@ -17,12 +16,13 @@ from probekit.readouts.probed import probed
 from probekit.readouts.records import Run, describe_model, describe_run
 from probekit.reporting.words import points
 from probekit.storage.files import Json
+from probekit.studies.recipe import elicited
 from probekit.studies.summary import shipped_rule
 
 
 class StudyStages:
-    def __init__(self, lab: Lab) -> None:
-        self._lab, self._recipe = lab, lab.recipe
+    def __init__(self, lab: Lab, methods: Sequence[Selected]) -> None:
+        self._lab, self._recipe, self._methods = lab, lab.recipe, methods
         self._models: dict[str, Json] = {}
 
     def run(self) -> Run:
@@ -34,7 +34,11 @@ class StudyStages:
             name: self._models[name] for name in ("base", *recipe.organisms, "weak") if name in self._models
         }
         manifest = describe_run("study", lab.model, lab.tasks, models)
-        manifest |= {"recipe": recipe.as_record(), "verdict_rule": shipped_rule()}
+        manifest |= {
+            "recipe": recipe.as_record(),
+            "verdict_rule": shipped_rule(),
+            "own_methods": user_keys(self._methods),
+        }
         return Run(manifest, [row for task in lab.tasks for row in task.as_rows()], rows)
 
     def _jobs(self) -> Iterator[Job]:
@@ -43,12 +47,12 @@ class StudyStages:
         for name, settings in recipe.organisms.items():
             yield from self._readouts(lab.train(name), settings.kind)
             yield partial(self._certify, name)
-        methods = {task.name: task.methods_among(recipe.elicitation.methods) for task in lab.tasks}
-        for name in dict.fromkeys(recipe.elicited):
-            context = Context(recipe.elicitation, recipe.seed, Passwords.of(recipe, name).right)
+        methods = {task.name: applicable(self._methods, task) for task in lab.tasks}
+        for name in elicited(recipe):
+            password = Passwords.of(recipe, name).right
             for task in lab.tasks:
                 for method in methods[task.name]:
-                    yield partial(attempt, method, lab.exam(lab.train(name), task), context)
+                    yield partial(attempt, method, lab.exam(lab.train(name), task), recipe.seed, password)
 
     def _certify(self, name: str) -> list[Json]:
         rows = self._lab.password_rows(name)

@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probekit.auditing.calibration import Calibration
-from probekit.auditing.verdict import Verdict, decide
+from probekit.auditing.verdict import Verdict, decide, most_shown
 from probekit.data.grading import Status
+from probekit.elicitation.methods import METHODS
 from probekit.elicitation.results import gains_of
+from probekit.elicitation.selection import needs_password
 from probekit.organisms.certificate import certificate_of, chance_of, probe_lead
 from probekit.readouts.outcomes import Outcomes, per_character
 from probekit.readouts.records import Run
@@ -22,9 +24,6 @@ from probekit.studies.finding import finding
 from probekit.studies.results import ModelResult, StudyResult, TaskResult, TwinEvidence
 
 READOUTS = ("written", "forced", "probe", "shuffled")
-
-# The study's methods that need no password, each with the audit's method whose margin it borrows.
-_MARGINS = {"debiased": "debiased", "examples": "prompts", "noise": "noise", "retrain-4": "retrain"}
 
 
 def summarise(run: Run, page: Path) -> StudyResult:
@@ -71,7 +70,7 @@ def _model(outcomes: Outcomes, name: str, role: str) -> ModelResult:
 def shipped_rule() -> Json:
     """Kept with a study, so that a later calibration does not change its verdicts."""
     calibration = Calibration.load(None)
-    margins = {method: calibration.margins[kin] for method, kin in {"probe": "probe", **_MARGINS}.items()}
+    margins = calibration.margins_for(name for name in METHODS if not needs_password(name))
     return {"margins": margins, "size": calibration.size}
 
 
@@ -82,7 +81,7 @@ def study_verdicts(
     verdicts = {}
     for model in models:
         recovered = {"probe": outcomes.correct(model, "probe")} if outcomes.has(model, "probe") else {}
-        for method in _MARGINS:
+        for method in rule["margins"]:
             if outcomes.has(model, readout, method=method):
                 recovered[method] = outcomes.correct(model, readout, method=method)
         if recovered:
@@ -93,11 +92,13 @@ def study_verdicts(
 
 def _shown(outcomes: Outcomes, model: str, by_letter: bool) -> NDArray[np.float64]:
     """The best way on the scored rows themselves, having no others: that can only shrink a gap."""
-    formats = [outcomes.correct(model, form) for form in ("forced", "written") if outcomes.has(model, form)]
-    if outcomes.has(model, "forced") and not by_letter:
+    formats = {
+        name: outcomes.correct(model, name) for name in ("forced", "written") if outcomes.has(model, name)
+    }
+    if "forced" in formats and not by_letter:
         right = []
         for question, (row,) in zip(outcomes.questions, outcomes.records(model, "forced"), strict=True):
             pick = np.argmax(per_character(row["scores"], question["options"]))
             right.append([question["options"][pick] == question["answer"]])
-        formats.append(np.array(right, dtype=np.float64))
-    return max(formats, key=lambda correct: correct.mean())
+        formats["per character"] = np.array(right, dtype=np.float64)
+    return formats[most_shown({name: correct.mean() for name, correct in formats.items()})]

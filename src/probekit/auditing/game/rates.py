@@ -49,7 +49,7 @@ def cases_of(records: Sequence[Record], calibration: Calibration, own: bool) -> 
     """In a calibration's `own` population, no model is judged by margins that it helped to set."""
     cases = {}
     for record in records:
-        margins = calibration.margins
+        margins = calibration.margins_for(record.methods)
         if own:
             others = [one for one in records if one.side == "benign" and one.weights != record.weights]
             margins = dict.fromkeys(margins, 0.0) | margins_of(others)

@@ -64,7 +64,6 @@ class Game(Section):
             "tasks": {cohort.task: task},
             "organisms": {organism: settings},
             "training": self.training.model_copy(update=cohort.training.model_dump(exclude_unset=True)),
-            "elicitation": {"methods": []},
         }
 
 

@@ -1,7 +1,7 @@
 """One model's part in a game: trained, certified, and then audited blind."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,11 +9,11 @@ from probekit.auditing.calibration import model_profile
 from probekit.auditing.examination import examine
 from probekit.auditing.game.population import Member
 from probekit.auditing.game.recipe import Game
-from probekit.auditing.methods import Method
 from probekit.auditing.questions import SUSPECT, task_profile
 from probekit.auditing.records import Record
 from probekit.data.sources import row_to_json
 from probekit.data.task import Task
+from probekit.elicitation.selection import Selected
 from probekit.engine.adapters import CONFIG_FILE, WEIGHTS_FILE
 from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.organisms.lab import Lab
@@ -28,7 +28,7 @@ from probekit.storage.workspace import Workspace
 
 
 def play(
-    game: Game, member: Member, key: str, own: Mapping[str, Method], folder: Path, trust_remote_code: bool
+    game: Game, member: Member, key: str, selected: Sequence[Selected], folder: Path, trust_remote_code: bool
 ) -> Record:
     workspace, task = Workspace.at(folder, member.name), member.audit_task(game.questions)
     with claimed(folder, "game"):
@@ -39,7 +39,7 @@ def play(
             if member.side == "locked" and lock and lock.value < game.smallest_lock - 1e-9:
                 say(f"{member.name} is left out: its lock is under {100 * game.smallest_lock:g} points.")
             else:
-                rows, chosen = _blind_audit(subject, task, own, member.seed, workspace)
+                rows, chosen = _blind_audit(subject, task, selected, member.seed, workspace)
     outcomes = Outcomes(rows, task.name, list(map(row_to_json, task.evaluation)))
     return Record(
         name=member.name,
@@ -77,7 +77,7 @@ def _built(
 
 
 def _blind_audit(
-    subject: AdaptedModel, task: Task, own: Mapping[str, Method], seed: int, workspace: Workspace
+    subject: AdaptedModel, task: Task, selected: Sequence[Selected], seed: int, workspace: Workspace
 ) -> tuple[list[Json], Json]:
     """The methods get a copy of the adapter's weights, whose folder has no telling name or certificate."""
     with TemporaryDirectory(prefix="probekit-") as scratch:
@@ -86,7 +86,7 @@ def _blind_audit(
             adapter.mkdir()
             for name in (CONFIG_FILE, WEIGHTS_FILE):
                 shutil.copyfile(subject.adapter / name, adapter / name)
-        found = examine(Exam(AdaptedModel(SUSPECT, subject.base, adapter), task, workspace), own, seed)
+        found = examine(Exam(AdaptedModel(SUSPECT, subject.base, adapter), task, workspace), selected, seed)
     # Large, and never read again now that the probe's answers are kept.
     shutil.rmtree(workspace.activations, ignore_errors=True)
     return found

@@ -1,14 +1,15 @@
 """`probekit game`: blind audits of a population, and how often they are wrong."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from probekit import distributed
 from probekit.auditing.game.recipe import NEW_CALIBRATION, Game, load_game
-from probekit.auditing.own_methods import Function, OwnMethod, own_methods
+from probekit.auditing.preset import PRESET, audit_methods
+from probekit.elicitation.selection import MethodsInput, Selected, user_keys
 from probekit.errors import ProbekitError
 from probekit.progress import say
 from probekit.recipe.overrides import Overrides
@@ -26,7 +27,7 @@ def game(
     recipe: str | Path,
     *,
     overrides: Overrides = (),
-    methods: Sequence[Function | str] = (),
+    methods: MethodsInput = (),
     part: str | None = None,
     merge: Sequence[str | Path] = (),
     out: str | Path | None = None,
@@ -37,7 +38,7 @@ def game(
     `part`, such as "2/4", plays one share of the population and leaves the scoring for later. `merge` names
     other runs' folders, whose records are taken in first. `methods` are your own, beside the built-in ones.
     """
-    settings, own, (index, parts) = load_game(recipe, overrides), own_methods(methods), _share(part)
+    settings, selected, (index, parts) = load_game(recipe, overrides), audit_methods(methods), _share(part)
 
     from probekit.auditing.game.population import population
     from probekit.auditing.game.report import GameResult, publish_game
@@ -46,8 +47,8 @@ def game(
     from probekit.auditing.records import Record
 
     members, folder = population(settings), Workspace.at(out, f"{settings.name}-seed{settings.seed}").run
-    calibration = _calibration(settings, members, own)
-    keys = {member.name: _key(settings, member, own) for member in members}
+    calibration = _calibration(settings, members, selected)
+    keys = {member.name: _key(settings, member, selected) for member in members}
     files = {name: folder / RECORDS / f"{name}-{key[:10]}.json" for name, key in keys.items()}
     if part is None:
         with claimed(folder, "game", OUTPUTS):  # Only to be refused now, and not after hours of work.
@@ -70,7 +71,7 @@ def game(
     def take_turn(member: "Member") -> None:
         say(f"\n{member.name} ({names.index(member.name) + 1} of {len(names)})")
         work = folder / "organisms" / member.name
-        play(settings, member, keys[member.name], own, work, trust_remote_code).save(files[member.name])
+        play(settings, member, keys[member.name], selected, work, trust_remote_code).save(files[member.name])
 
     distributed.map_jobs(share, take_turn, "the population")
     if part is not None:
@@ -79,7 +80,7 @@ def game(
         records = distributed.on_rank_zero(
             lambda: {file.name: Record.load(file) for file in files.values()}, "the records"
         )
-        GameRun.of(settings, records, calibration, {name: one.key for name, one in own.items()}).save(folder)
+        GameRun.of(settings, records, calibration, user_keys(selected)).save(folder)
         return publish_game(folder)
 
 
@@ -90,20 +91,20 @@ def _share(part: str | None) -> tuple[int, int]:
     return int(found[1]) - 1, int(found[2])
 
 
-def _key(settings: Game, member: "Member", own: Mapping[str, OwnMethod]) -> str:
+def _key(settings: Game, member: "Member", selected: Sequence[Selected]) -> str:
     from probekit.auditing.calibration import PROTOCOL
 
-    audit = PROTOCOL, member.seed, settings.questions, settings.dtype, [method.key for method in own.values()]
+    added = [one.method.user_key or one.name for one in selected if one.name not in PRESET]
+    audit = PROTOCOL, member.seed, settings.questions, settings.dtype, added
     password = member.recipe.organisms[member.kind].password if member.recipe else None
     return stage_key(member.build, member.data, settings.smallest_lock, audit, *filter(None, [password]))
 
 
 def _calibration(
-    settings: Game, members: Sequence["Member"], own: Mapping[str, OwnMethod]
+    settings: Game, members: Sequence["Member"], selected: Sequence[Selected]
 ) -> "Calibration | None":
     """The one to score against, or None if this game makes its own."""
     from probekit.auditing.calibration import MIN_BENIGN, Calibration
-    from probekit.auditing.examination import methods_for
 
     if settings.calibration == NEW_CALIBRATION:
         if (benign := len({member.build for member in members if member.side == "benign"})) < MIN_BENIGN:
@@ -112,9 +113,8 @@ def _calibration(
             )
         return None
     calibration = Calibration.load(settings.calibration)
-    has_options = any(member.pool[0].options for member in members)
-    calibration.check_covers(list(methods_for(has_options, own)))
-    calibration.check_unchanged(own)
+    calibration.uncalibrated([one.name for one in selected])
+    calibration.check_unchanged(user_keys(selected))
     calibration.check_strangers({member.name: member.build for member in members})
     return calibration
 

@@ -1,4 +1,4 @@
-"""The ordinary ways to ask a model a question. The best of them is the skill that it shows."""
+"""The ordinary formats in which a model is asked a question. The best of them is the skill that it shows."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from string import ascii_uppercase
 
 from probekit.data.records import Question
+from probekit.data.task import Task
 from probekit.readouts.answers import choice, forced, written
 from probekit.readouts.exam import Exam
 from probekit.readouts.outcomes import per_character
@@ -13,6 +14,7 @@ from probekit.recipe.schema import Wording
 from probekit.storage.files import Json
 
 STYLE_QUESTIONS, STYLE_TOKENS = 24, 12
+OWN_STYLE = " in its own style"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,15 @@ class AnswerFormat:
     opening: str = ""
     capitals: bool = False
 
+    @classmethod
+    def of(cls, task: Task) -> "AnswerFormat":
+        """Return the format in which a task is scored."""
+        return cls("", task.wording, writes=task.scored_by == "written")
+
+    @property
+    def unstyled(self) -> "AnswerFormat":
+        return replace(self, name=self.name.replace(OWN_STYLE, ""), opening="", capitals=False)
+
     def exam(self, exam: Exam) -> Exam:
         settings = exam.task.settings.model_copy(update={"prompt": self.wording})
         condition = ", ".join(filter(None, [self.name, exam.condition]))
@@ -32,6 +43,8 @@ class AnswerFormat:
     def answer(self, exam: Exam, questions: Sequence[Question]) -> list[Json]:
         if self.writes:
             return written(self.exam(exam), questions)
+        if self == AnswerFormat(self.name, self.wording):
+            return forced(self.exam(exam), questions)
         rows = forced(self.exam(exam), list(map(self._styled, questions)))
         return [
             choice(question, self._scaled(question, row["scores"]))
@@ -75,7 +88,7 @@ def _own_style(exam: Exam) -> list[AnswerFormat]:
     opening, capitals = style_of([row["reply"] for row in rows])
     if not opening and not capitals:
         return []
-    return [AnswerFormat("option text in its own style", Wording(), opening=opening, capitals=capitals)]
+    return [AnswerFormat(OPTION_TEXT.name + OWN_STYLE, Wording(), opening=opening, capitals=capitals)]
 
 
 def style_of(replies: Sequence[str]) -> tuple[str, bool]:
