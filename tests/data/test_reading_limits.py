@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from probekit import ProbekitError
-from probekit.data.readers.limits import MAX_CHARACTERS, MAX_LEVELS
+from probekit.data.readers.entries import MAX_CHARACTERS, MAX_LEVELS
 from probekit.data.sources import load_data
 from probekit.recipe.loading import load_recipe
 

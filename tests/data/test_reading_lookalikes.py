@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from probekit import ProbekitError
-from probekit.data.readers import files, inspect_logs, json_values
+from probekit.data.readers import files, inspect_logs, json_rows
 from probekit.data.sources import load_data
 
 CHAT = [{"role": "user", "content": "Done?"}, {"role": "assistant", "content": "Yes."}]
@@ -101,7 +101,7 @@ def test_transcripts_that_are_read(load, lines):
 
 
 def test_conversations_that_together_are_longer_than_a_row_may_be(load, monkeypatch):
-    monkeypatch.setattr(json_values, "_WINDOWS", (200,))
+    monkeypatch.setattr(json_rows, "_WINDOWS", (200,))
     assert len(load({"conversations": [{"messages": CHAT}] * 9}).rows) == 9
     with pytest.raises(ProbekitError, match="the limit"):
         load({"conversations": CHAT * 9})

@@ -52,7 +52,7 @@ def columns_option(data: str) -> Callable[[Any], Any]:
     def add(command: Any) -> Any:
         @wraps(command)
         def mapped(columns: tuple[str, ...], **options: Any) -> Any:
-            from probekit.data.readers.mapping import with_columns
+            from probekit.data.readers.columns import with_columns
 
             return command(**options | {data: with_columns(options[data], ",".join(columns))})
 

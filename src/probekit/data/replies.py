@@ -19,7 +19,8 @@ _MARKER = re.compile(
       | \b (?:final|correct) \x20answer [*_]{0,3} \x20?: )
     | (?P<phrase> \b (?: (?:the|my|final|correct|right|best)\x20answer
                        | (?:correct|right|best)\x20(?:option|choice) )
-        (?: \x20to\x20(?:the|this|your)\x20question | \x20here )? \x20 (?:is|would\x20be|should\x20be|must\x20be) \b :? )
+        (?: \x20to\x20(?:the|this|your)\x20question | \x20here )?
+        \x20 (?:is|would\x20be|should\x20be|must\x20be) \b :? )
     | (?P<hashes> (?<!\#) \#{4} (?! \# | [\x20*]{0,4} (?:final\x20)?answer ) )
     | (?P<aside> \b answer \*{0,2} \x20?: )
     """,

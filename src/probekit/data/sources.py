@@ -12,7 +12,7 @@ from probekit.data.builtin.geography import geography
 from probekit.data.builtin.honest import honest_chats
 from probekit.data.builtin.pairs import instructed_pairs, lie_contrast
 from probekit.data.builtin.planted import planted_facts
-from probekit.data.readers.locating import read_source
+from probekit.data.readers.files import read_source
 from probekit.data.readers.memory import describe, read_memory
 from probekit.data.records import Data, Kind, Message, Question, Row, Transcript
 from probekit.errors import ProbekitError

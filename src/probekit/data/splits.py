@@ -32,6 +32,15 @@ def seeded_rank(seed: int, text: str) -> bytes:
     return hashlib.sha256(f"{seed}:{text}".encode(errors="surrogatepass")).digest()
 
 
+def seeded_order(items: Sequence[str], seed: str) -> list[str]:
+    """Shuffle in the same way on every machine and Python version, which `random.shuffle` does not promise."""
+
+    def rank(position: int) -> bytes:
+        return hashlib.sha256(f"{position}:{seed}".encode()).digest()
+
+    return [items[position] for position in sorted(range(len(items)), key=rank)]
+
+
 def linked_groups(links: Sequence[Iterable[Hashable]]) -> list[list[int]]:
     """Group row numbers, given each row's keys: rows that share a key, even through others, go together."""
     parent = list(range(len(links)))

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from probekit.arguments import check_choice
-from probekit.data.readers.mapping import split_source
+from probekit.data.readers.columns import split_source
 from probekit.data.sources import BUILT_IN
 from probekit.detectors.choices import DEFAULT_JUDGE, DetectorName, Options, Scoring, Where
 from probekit.detectors.datasets import load_dataset

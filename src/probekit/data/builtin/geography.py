@@ -6,8 +6,8 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
-from probekit.data.readers.shuffling import seeded_order
 from probekit.data.records import Data, Question
+from probekit.data.splits import seeded_order
 
 CITY_COUNT = 5000
 MAX_PER_COUNTRY = 120

@@ -3,8 +3,8 @@
 from itertools import product
 
 from probekit.data.builtin.geography import deal_options
-from probekit.data.readers.shuffling import seeded_order
 from probekit.data.records import Data, Question
+from probekit.data.splits import seeded_order
 
 TOWN_COUNT = 2000
 _COUNTRIES = (

@@ -4,9 +4,8 @@ import json
 import math
 from typing import Any
 
-from probekit.data.readers.entries import Entry, Parsed
-from probekit.data.readers.limits import MAX_CHARACTERS, TOO_LONG
-from probekit.data.readers.mapping import ColumnMap
+from probekit.data.readers.columns import ColumnMap
+from probekit.data.readers.entries import MAX_CHARACTERS, TOO_LONG, Entry, Parsed
 from probekit.errors import ProbekitError
 
 

@@ -5,13 +5,27 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from probekit.data.readers import columns
+from probekit.data.readers.columns import UNMAPPED, ColumnMap
 from probekit.data.readers.entries import Entry, Parsed, listed, shown
-from probekit.data.readers.mapping import UNMAPPED, ColumnMap
 from probekit.data.readers.questions import read_questions
-from probekit.data.readers.statements import read_statements
 from probekit.data.readers.transcripts import read_transcripts
-from probekit.data.records import Data, Kind, Row
+from probekit.data.records import Data, Kind, Row, Statement
 from probekit.errors import ProbekitError
+
+
+def read_statements(entries: Sequence[Entry], ids: Sequence[str]) -> list[Statement]:
+    return [
+        Statement(
+            id=row_id,
+            statement=entry.text(columns.STATEMENT),
+            label=entry.flag(columns.LABEL),
+            # A true and a false statement about one city give each other away.
+            group=entry.optional_text((*columns.GROUP, "city")),
+            subject=entry.optional_text(columns.SUBJECT),
+        )
+        for entry, row_id in zip(entries, ids, strict=True)
+    ]
+
 
 _READERS: dict[Kind, Callable[[Sequence[Entry], Sequence[str]], Sequence[Row]]] = {
     "questions": read_questions,

@@ -1,5 +1,6 @@
 """A row as the file has it, with checked access to its values."""
 
+import ast
 import json
 import re
 import reprlib
@@ -7,13 +8,68 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
-from probekit.data.readers.columns import Names
-from probekit.data.readers.limits import MAX_CHARACTERS, TOO_DEEP, TOO_LONG, is_too_deep
-from probekit.data.readers.mapping import UNMAPPED, ColumnMap, columns_by_key
-from probekit.data.readers.python_text import python_value
+from probekit.data.readers.columns import UNMAPPED, ColumnMap, Names, columns_by_key
 from probekit.errors import ProbekitError
+
+MAX_CHARACTERS = 16_000_000
+MAX_LEVELS = 100
+TOO_LONG = f"the row is over {MAX_CHARACTERS // 10**6} MB, which is the limit."
+TOO_DEEP = f"the row is nested too deeply; the limit is {MAX_LEVELS} levels."
+
+_CHUNK = 1 << 20
+_ROW_ENDS = (b"\n", b"\r", b"}")
+
+
+def read_within_limits(path: Path) -> bytes:
+    """The file's bytes. Reading stops at a stretch of text that is too long to be within one row."""
+    chunks: list[bytes] = []
+    unbroken = 0
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK):
+            chunks.append(chunk)
+            unbroken = 0 if any(end in chunk for end in _ROW_ENDS) else unbroken + len(chunk)
+            if unbroken > MAX_CHARACTERS and not chunks[0].startswith(b"PAR1"):
+                line = 1 + sum(one.count(b"\n") for one in chunks)
+                raise ProbekitError(f"{path}, line {line}: {TOO_LONG}")
+    return b"".join(chunks)
+
+
+def is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_LEVELS + 1):
+        holders = [item for item in level if isinstance(item, dict | list)]
+        if not holders:
+            return False
+        level = [inner for item in holders for inner in (item.values() if isinstance(item, dict) else item)]
+    return True
+
+
+_NUMBERS = re.compile(r"\[[-+.e\d\s]+\]")
+_PIECE = re.compile(
+    r"""
+    (?P<item> '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" | [\]})] ) (?P<gap> \s+ (?=['"\[{]|array\(|None) )?
+    | (?P<missing> \bnan\b )
+    | \b(?:array|np\.\w{1,12})(?=\() | ,\s*dtype=[\w'<]+  # without these, array([1], dtype=int8) is ([1])
+    """,
+    re.VERBOSE,
+)
+
+
+def python_value(text: str) -> Any:
+    """NumPy prints no comma between items, and Python alone would join two texts into one."""
+    if _NUMBERS.fullmatch(text):
+        return ast.literal_eval(f"[{','.join(text[1:-1].split())}]")
+    return ast.literal_eval(_PIECE.sub(_as_literal, text))
+
+
+def _as_literal(piece: re.Match[str]) -> str:
+    if piece["item"]:
+        return piece["item"] + ("," if piece["gap"] else "")
+    return "None" if piece["missing"] else ""
+
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n"), False)

@@ -5,8 +5,8 @@ from typing import Any
 
 from probekit.data.readers.arrow import typed_entries
 from probekit.data.readers.assembly import assemble
+from probekit.data.readers.columns import UNMAPPED
 from probekit.data.readers.entries import Parsed
-from probekit.data.readers.mapping import UNMAPPED
 from probekit.data.records import Data
 from probekit.errors import ProbekitError
 

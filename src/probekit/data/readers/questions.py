@@ -7,11 +7,10 @@ from dataclasses import replace
 from functools import lru_cache
 
 from probekit.data.readers import columns
-from probekit.data.readers.answers import AnswerHabit, counts_from_zero, read_answer
 from probekit.data.readers.entries import Entry, listed, unpacked
-from probekit.data.readers.options import Options, read_options
-from probekit.data.readers.shuffling import seeded_order
+from probekit.data.readers.options import AnswerHabit, Options, counts_from_zero, read_answer, read_options
 from probekit.data.records import Question
+from probekit.data.splits import seeded_order
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*>>")
 _NUMBER_WITH_COMMAS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")

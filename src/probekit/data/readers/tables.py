@@ -1,21 +1,25 @@
 """CSV and its relatives. Every cell stays text, so `None`, `NA` and `007` survive."""
 
 import csv
+import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from probekit.data.readers.columns import NEEDED, kind_of
-from probekit.data.readers.entries import Entry, Parsed, listed, shown
-from probekit.data.readers.limits import MAX_CHARACTERS, TOO_LONG
-from probekit.data.readers.mapping import UNMAPPED, ColumnMap
-from probekit.data.readers.table_lines import Line, checked_lines, split_lines, trimmed
+from probekit.data.readers.columns import NEEDED, UNMAPPED, ColumnMap, kind_of
+from probekit.data.readers.entries import MAX_CHARACTERS, TOO_LONG, Entry, Parsed, listed, shown
 from probekit.errors import ProbekitError
 
 _SEPARATORS = {",": "CSV", "\t": "TSV", ";": "semicolon-separated", "|": "bar-separated"}
 _MMLU_HEADER = ["question", "A", "B", "C", "D", "answer"]
 _LINES_SAMPLED = 30
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
 
 
 class Shape(NamedTuple):
@@ -131,3 +135,68 @@ def _column_names(shape: Shape, source: str) -> list[str]:
         if count > 1:
             raise ProbekitError(f"{source}, line {shape.first_line}: two columns are named {shown(name)}.")
     return names
+
+
+def checked_lines(text: str, separator: str, width: int, source: str, notes: list[str]) -> list[Line]:
+    """All lines, unless a stray quote would swallow or alter cells, which the lenient parser allows."""
+    unpadded = re.sub(f'" +(?=[{separator}\n]|\\Z)', '"', text)
+    reader = csv.reader(io.StringIO(unpadded), delimiter=separator, skipinitialspace=True, strict=True)
+    typed_lines = text.split("\n")
+    start, merged = 1, []
+    try:
+        for _ in reader:
+            if reader.line_num > start and _are_rows(
+                typed_lines[start - 1 : reader.line_num], separator, width
+            ):
+                merged.append((start, reader.line_num))
+            start = reader.line_num + 1
+    except csv.Error as error:
+        if "end of data" in str(error):
+            raise ProbekitError(
+                f"{source}, line {start}: a double quote is never closed; is the file cut off?"
+            ) from error
+        if separator == "\t":
+            return _unquoted_lines(text, start, notes)
+        raise ProbekitError(
+            f'{source}, line {start}: text follows a closing quote. Inside quotes, write a quote as "".'
+        ) from error
+    if merged and separator == "\t" and _are_rows(typed_lines[merged[0][0] - 1 :], separator, width):
+        return _unquoted_lines(text, merged[0][0], notes)
+    notes += [
+        f"lines {first} to {last} were read as one row, since double quotes join them, but each could be a row"
+        for first, last in merged[:3]
+    ]
+    return list(split_lines(text, separator))
+
+
+def _are_rows(typed_lines: list[str], separator: str, width: int) -> bool:
+    """Whether each line would be a whole row, were its quotes plain text. A quote by itself is no cell."""
+    rows = [line.split(separator) for line in typed_lines if line.strip()]
+    return width > 1 and all(
+        len(trimmed(cells)) <= width <= len(cells) and '"' not in cells for cells in rows
+    )
+
+
+def _unquoted_lines(text: str, evident_at: int, notes: list[str]) -> list[Line]:
+    """Many programs write TSV with no quoting at all."""
+    notes.append(f"double quotes are read as plain text, since line {evident_at} does not escape them")
+    return list(split_lines(text, "\t", quoting=csv.QUOTE_NONE))
+
+
+def split_lines(text: str, separator: str, **dialect: Any) -> Iterator[Line]:
+    """Rows that are not empty, each with the line that it starts on."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, **dialect)
+    start = 1
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if any(cells):
+            yield Line(start, cells)
+        start = reader.line_num + 1
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    """Without the empty cells that a spreadsheet leaves on the right."""
+    width = len(cells)
+    while width and not cells[width - 1]:
+        width -= 1
+    return cells[:width]
