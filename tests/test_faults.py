@@ -111,7 +111,7 @@ def test_ctrl_c_in_training_and_in_caching(command, study, unbroken, tmp_path):
     kept = {}
     for interrupted in ("checkpoint.safetensors", "shards/-"):
         run = command(*study, tmp_path, signal=signal.SIGINT, only=interrupted)
-        assert (run.code, run.stdout, run.stderr.split()[-1]) == (1, "", "Aborted!"), run.stderr
+        assert (run.code, run.stdout) == (130, "") and "Interrupted" in run.stderr, run.stderr
         assert "Traceback" not in run.stderr
         assert kept.items() <= (kept := finished_work(tmp_path)).items()
     assert any(path.name == "adapter_model.safetensors" for path in kept)

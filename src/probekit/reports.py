@@ -1,46 +1,57 @@
 """`probekit report`: tables, plots and the page, from a run's rows alone."""
 
-from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
-from probekit.auditing.game.report import GameResult, publish_game
-from probekit.auditing.game.results import MANIFEST as GAME_MANIFEST
-from probekit.auditing.report import publish_audit
-from probekit.auditing.results import AuditResult
-from probekit.detectors.report import publish_detection
-from probekit.detectors.results import MANIFEST as DETECT_MANIFEST
-from probekit.detectors.results import DetectResult
-from probekit.elicitation.report import publish_elicitation
-from probekit.elicitation.results import ElicitResult
-from probekit.probes.report import publish_probe
-from probekit.probes.results import ProbeResult
-from probekit.probes.saved import MANIFEST as PROBE_MANIFEST
-from probekit.readouts.records import MANIFEST, Run
+from probekit.errors import ProbekitError
 from probekit.storage.folders import claimed
-from probekit.studies.report import publish_study
-from probekit.studies.results import StudyResult
 
-AnyResult = StudyResult | ElicitResult | ProbeResult | AuditResult | GameResult | DetectResult
+# Each feature's report is named, not imported, so that only the one in hand is paid for.
+# These keep a `run.json`, whose `command` says which made it. Each takes the run and its folder.
+_BY_COMMAND = {
+    "audit": "probekit.auditing.report:publish_audit",
+    "elicit": "probekit.elicitation.report:publish_elicitation",
+    "study": "probekit.studies.report:publish_study",
+}
+# These keep a manifest of their own. Each takes the folder.
+_BY_MANIFEST = {
+    "probe.json": "probekit.probes.report:publish_probe",
+    "game.json": "probekit.auditing.game.report:publish_game",
+    "detect.json": "probekit.detectors.report:publish_detection",
+}
 
 
-def report(folder: str | Path) -> AnyResult:
-    """Rebuild the figures and page of any finished run from its rows. No model is loaded."""
-    folder = Path(folder)
-    if not (folder / MANIFEST).is_file():
-        for manifest, publish in _OTHER_RUNS.items():
+def report(folder: Any) -> Any:
+    """Rebuild the figures and page of a finished run from its rows. No model is loaded.
+
+    Args:
+        folder: The run's folder, or the result that its command returned.
+
+    Returns:
+        What that command returned.
+    """
+    folder = _folder_of(folder)
+    if not (folder / "run.json").is_file():
+        for manifest, publish in _BY_MANIFEST.items():
             if (folder / manifest).is_file():
                 with claimed(folder, "report"):
-                    return publish(folder)
-    command = Run.check(folder)["command"]
+                    return resolve_name(publish)(folder)
+        raise ProbekitError(f"{folder} holds no finished probekit run: there is no run.json.")
+
+    from probekit.readouts.records import Run
+
+    if (command := str(Run.check(folder)["command"])) not in _BY_COMMAND:
+        raise ProbekitError(f"{folder} was made by a command {command!r}. Upgrade probekit to open it.")
     with claimed(folder, "report"):
-        run = Run.load(folder)
-        if command == "audit":
-            return publish_audit(run, folder)
-        return (publish_elicitation if command == "elicit" else publish_study)(run, folder)
+        return resolve_name(_BY_COMMAND[command])(Run.load(folder), folder)
 
 
-_OTHER_RUNS: dict[str, Callable[[Path], AnyResult]] = {
-    PROBE_MANIFEST: publish_probe,
-    GAME_MANIFEST: publish_game,
-    DETECT_MANIFEST: publish_detection,
-}
+def _folder_of(given: Any) -> Path:
+    if isinstance(given, str | Path):
+        return Path(given)
+    if page := getattr(given, "report", None):
+        return Path(page).parent
+    if isinstance(path := getattr(given, "path", None), Path):
+        return path
+    raise ProbekitError(f"report takes a run's folder or its result, and not a {type(given).__name__}.")

@@ -50,7 +50,11 @@ def test_a_probe_steers_whatever_else_is_in_the_batch(model_folder, tmp_path):
     pair = model_folder()
     rows = [{"statement": f"Box {n} is {tiny.COLOURS[n % 2]}.", "label": n % 2 == 0} for n in range(40)]
     probe = probekit.probe(
-        probekit.cache(model_folder(), tiny.write_lines(tmp_path / "rows.jsonl", rows), out=tmp_path / "store").path, shuffles=20, out=tmp_path / "p"
+        probekit.cache(
+            model_folder(), tiny.write_lines(tmp_path / "rows.jsonl", rows), out=tmp_path / "store"
+        ).path,
+        shuffles=20,
+        out=tmp_path / "p",
     )
     both = probekit.steer(pair, PROMPTS, probe, 50, max_new_tokens=5)
     assert both != probekit.steer(pair, PROMPTS, probe, 0, max_new_tokens=5)

@@ -1,7 +1,5 @@
 """`probekit report`"""
 
-from typing import TYPE_CHECKING
-
 import click
 
 import probekit
@@ -12,9 +10,6 @@ from probekit.cli.shared import json_option, run
 from probekit.cli.study import show_study
 from probekit.reporting.display import Displayed, print_result
 
-if TYPE_CHECKING:
-    from probekit.reports import AnyResult
-
 
 @click.command()
 @click.argument("folder", metavar="DIR")
@@ -24,7 +19,7 @@ def report(folder: str, as_json: bool) -> None:
     run(lambda: probekit.report(folder), as_json, _show)
 
 
-def _show(result: "AnyResult") -> None:
+def _show(result: object) -> None:
     from probekit.auditing.game.report import GameResult
     from probekit.auditing.results import AuditResult
     from probekit.detectors.results import DetectResult

@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -85,6 +86,9 @@ class Commands(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. Finished work is kept: run the command again to go on.", err=True)
+            ctx.exit(128 + signal.SIGINT)
         except BrokenPipeError:
             raise  # click ends quietly on this.
         except Exception as error:
