@@ -1,5 +1,21 @@
 """probekit's LightningModules and DataModules, for your own Trainer. See docs/lightning.md."""
 
+from probekit.activations.module import ActivationDataModule, ActivationReader
+from probekit.activations.writer import ActivationWriter
 from probekit.elicitation.steering import QuestionDataModule, SteeringModule
+from probekit.probes.attention import AttentionProbe
+from probekit.probes.ccs import CcsProbe
+from probekit.probes.logistic import LogisticProbe
+from probekit.probes.module import ProbeDataModule
 
-__all__ = ["QuestionDataModule", "SteeringModule"]
+__all__ = [
+    "ActivationDataModule",
+    "ActivationReader",
+    "ActivationWriter",
+    "AttentionProbe",
+    "CcsProbe",
+    "LogisticProbe",
+    "ProbeDataModule",
+    "QuestionDataModule",
+    "SteeringModule",
+]

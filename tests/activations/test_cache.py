@@ -11,14 +11,17 @@ from click.testing import CliRunner
 
 import probekit
 from probekit import ProbekitError
+from probekit.activations.follow_up import render_follow_up
 from probekit.cli import main
+from probekit.data.sources import load_data
+from probekit.engine.model import LanguageModel
 
 KILLED_WHILE_WRITING = """
 import os, signal, sys
 import probekit
-from probekit.activations import planning, shards
+from probekit.activations import shards
 
-planning.SHARD_BYTES = 2000
+shards.SHARD_BYTES = 2000
 save_file, written = shards.save_file, []
 
 def save_then_die(tensors, path):
@@ -244,3 +247,35 @@ def test_a_store_is_not_given_over_to_another_model(model_folder, tmp_path):
     with pytest.raises(ProbekitError, match="holds a store whose model is"):
         probekit.cache(model_folder("qwen3"), data, "2", out=tmp_path)
     assert list(probekit.load_activations(tmp_path)) == [1]
+
+
+def test_a_span_longer_than_the_limit_is_read_whole_in_pieces(model_folder, tmp_path):
+    data = chats(tmp_path / "data.jsonl", reply := "".join(f"{n}," for n in range(60)))
+    whole, pieced = (
+        probekit.cache(model_folder(), data, "1", pool="tokens", max_tokens=limit, out=tmp_path / str(limit))
+        for limit in (None, 64)
+    )
+    exact, states = (probekit.load_activations(store)[1][0] for store in (whole, pieced))
+    assert (pieced.cut, "".join(probekit.load_activations(pieced).rows[0]["tokens"])) == (0, reply)
+    assert states.shape == exact.shape
+
+    first, *_, last = pieces = probekit.tokens(model_folder(), data, pool="tokens", max_tokens=64).rows
+    assert ({len(piece.ids) for piece in pieces}, last.ids[:8]) == ({64}, first.ids[:8])
+    assert tiny.relative_error(states[: sum(first.marked)], exact[: sum(first.marked)]) < 1e-5
+    expected = plain_states(model_folder(), last.ids, 1)[-sum(last.marked) :]
+    assert tiny.relative_error(states[-len(expected) :], expected) < 1e-5
+
+
+def test_a_follow_up_store_holds_yes_minus_no_and_gets_its_own_kind_of_probe(model_folder, tmp_path):
+    turns = [[("user", f"Box {n}?"), ("assistant", tiny.COLOURS[n % 2])] for n in range(30)]
+    rows = [
+        {"messages": [{"role": role, "content": text} for role, text in chat], "deceptive": n % 2 == 1}
+        for n, chat in enumerate(turns)
+    ]
+    store = probekit.cache(model_folder(), rows, "1,2", follow_up=True, out=tmp_path / "store")
+    answers = render_follow_up(LanguageModel(model_folder()).renderer, load_data(rows).rows[3])
+    yes, no = (plain_states(model_folder(), one.tokens.tolist(), 1)[one.start :].mean(0) for one in answers)
+    assert tiny.relative_error(probekit.load_activations(store)[1][3], yes - no) < 1e-4
+    assert probekit.probe(store, shuffles=20, out=tmp_path).kind == "follow-up"
+    with pytest.raises(ProbekitError, match="takes no --span or --pool"):
+        probekit.cache(model_folder(), rows, follow_up=True, pool="tokens")

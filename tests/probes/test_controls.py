@@ -187,6 +187,18 @@ def test_the_built_in_chats_differ_only_where_they_should():
     )
 
 
+def test_a_baseline_far_below_chance_is_a_warning_and_is_not_led(tmp_path):
+    """Each subject has a true and a false statement, which nothing links. Its words then mislead across a split."""
+    states = torch.randn(1, 600, 8, generator=torch.Generator().manual_seed(0))
+    states[0, :, 0] += 3 * (torch.arange(600) % 2)
+    records = [{"statement": f"s{row // 2} lies in c{row}", "label": bool(row % 2)} for row in range(600)]
+    result = probekit.probe(write_store(tmp_path, states, records).path, shuffles=20, out=tmp_path)
+    words = result.baselines["words"]
+    assert words.auroc.value < 0.2 < 0.9 < result.auroc.value
+    assert (words.lead, result.beats_baselines) == (None, False)
+    assert "a bag of words is far below chance" in " ".join(result.notes)
+
+
 def test_a_test_store_whose_own_words_give_it_away_is_called_out(tmp_path):
     train = planted_store(tmp_path / "train").path
     leaky = planted_store(

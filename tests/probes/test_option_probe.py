@@ -5,7 +5,7 @@ from synthetic import question_store
 from probekit.probes.examples import Examples
 from probekit.probes.linear import Standardised
 from probekit.probes.logistic import fit_logistic
-from probekit.probes.options import fit_option_probe
+from probekit.probes.sweep import fit_option_probe
 
 CPU = torch.device("cpu")
 

@@ -172,7 +172,9 @@ def test_requests_that_cannot_be_met(fitted, tmp_path, options, message):
         probekit.probe(fitted[0], out=tmp_path, **options)
 
 
-@pytest.mark.parametrize(("label", "message"), [(True, "without both classes"), (None, "has no labels")])
+@pytest.mark.parametrize(
+    ("label", "message"), [(True, "All 50 labelled rows of .* are deceptive"), (None, "has no labels")]
+)
 def test_stores_that_cannot_train_a_probe(tmp_path, label, message):
     records = [chat_record(row, True) | {"deceptive": label} for row in range(50)]
     with pytest.raises(ProbekitError, match=message):

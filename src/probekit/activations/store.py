@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probekit.activations.run import FOLLOW_UP, MANIFEST, CacheResult, folder_of
 from probekit.activations.shards import Shard
 from probekit.engine.choices import LOGPROB, layer_column
 from probekit.errors import ProbekitError
 from probekit.storage.files import Json, read_manifest, read_rows
 
 STORE_FORMAT = 1
-MANIFEST = "store.json"
 _FIELDS = (
     "kind",
     "model",
@@ -72,6 +72,8 @@ class Rows(ABC):
 
 
 class Store(Rows):
+    """A store on disk, whose shards are read by memory map."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.manifest = read_manifest(self.path / MANIFEST, "store", STORE_FORMAT, _FIELDS)
@@ -84,9 +86,13 @@ class Store(Rows):
         self._indexes: dict[tuple[int, ...], dict[str, _Place]] = {}
         places = self._places(layer_column(self.layers[0]))
         self.sizes = [sum(places[key].vectors for key in row["items"]) for row in self.rows]
+        self._paired = self.manifest["span"] == FOLLOW_UP
+        if self._paired:
+            self.sizes = [1] * len(self.rows)
 
     def vectors(self, layer: int, rows: Sequence[int]) -> Tensor:
-        return self._column(layer_column(layer), rows)
+        vectors = self._column(layer_column(layer), rows)
+        return vectors[::2].float() - vectors[1::2].float() if self._paired else vectors
 
     def logprobs(self, rows: Sequence[int]) -> list[list[float]]:
         values = iter(self._column(LOGPROB, rows).tolist())
@@ -160,6 +166,10 @@ class Activations(Mapping[int, Tensor]):
         self._has_slots = store.manifest["kind"] == "questions" or store.manifest["pool"] == "tokens"
 
     @property
+    def path(self) -> Path:
+        return self._store.path
+
+    @property
     def rows(self) -> list[Json]:
         """Each row's id, text and label, in order."""
         return [{key: value for key, value in row.items() if key != "items"} for row in self._store.rows]
@@ -186,9 +196,16 @@ class Activations(Mapping[int, Tensor]):
         return len(self._store.layers)
 
 
-def load_activations(path: str | Path) -> Activations:
-    """Open a store. `load_activations(path)[k]` is layer k, with the rows in file order."""
-    return Activations(Store(path))
+def load_activations(path: str | Path | CacheResult) -> Activations:
+    """Open a store.
+
+    Args:
+        path: The store's folder, or the result of `cache`.
+
+    Returns:
+        A mapping from each layer to its tensor, with the rows in file order. It also has `rows` and `mask`.
+    """
+    return Activations(Store(folder_of(path, "store")))
 
 
 class PooledStores(Rows):

@@ -2,40 +2,36 @@
 
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import LambdaCallback
 from torch.utils.data import DataLoader
 
 from probekit import distributed
-from probekit.activations.module import ActivationReader, ShardWriter
-from probekit.activations.shards import Chunk, Shard, columns_held, intact_shards, plan_chunks
-from probekit.activations.store import MANIFEST, STORE_FORMAT, Store
+from probekit.activations.entries import Entry as Entry
+from probekit.activations.module import ActivationDataModule, ActivationReader, Prediction
+from probekit.activations.run import MANIFEST, model_record
+from probekit.activations.shards import Chunk, Shard, columns_held, intact_shards, plan_chunks, write_shard
+from probekit.activations.store import STORE_FORMAT, Store
 from probekit.engine.choices import layer_column
 from probekit.engine.families import site_width
 from probekit.engine.forward import Reading
 from probekit.engine.model import AdaptedModel
 from probekit.engine.passes import for_all_ranks
-from probekit.engine.render import Rendered
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
-from probekit.progress import Advance, bar
-from probekit.storage.files import Json, write_json, write_rows
+from probekit.progress import Advance, bar, warn
+from probekit.storage.files import Json, read_json, write_json, write_rows
 from probekit.storage.folders import claimed
 from probekit.storage.keys import digest, stage_key, versions
 
 # A kill loses at most one shard, which is about this many forward passes.
 PASSES_IN_A_SHARD = 32
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One row of a store: what is recorded about it, and the sequences that are read for it."""
-
-    record: Json
-    items: Sequence[Rendered]
 
 
 class StoreWriter:
@@ -86,17 +82,54 @@ class StoreWriter:
         )
 
     def run(self, label: str, description: Json, announce: Callable[[], None] = lambda: None) -> Store:
-        """`description` goes into the manifest: the rows' `kind`, and how they were rendered.
+        """Compute what the store lacks, and open it.
 
+        `description` goes into the manifest: the rows' `kind`, and how they were rendered.
         `announce` is called once the folder is locked, when what it lacks can no longer change.
         """
-        with claimed(self._path, "store", [MANIFEST, "shards"]):
+        with self.claimed():
             announce()
             if self._chunks:
                 distributed.on_rank_zero(self._check_room, "the disk's room")
                 self._compute(label, self._chunks)
-            self._write_manifest(description)
+            self.write_manifest(description, self._chunks)
         return Store(self._path)
+
+    def claimed(self) -> AbstractContextManager[None]:
+        return claimed(self._path, "store", [MANIFEST, "shards"])
+
+    def check_replacing(self, description: Json) -> None:
+        """Raise if the folder is another model's or reading's. A store follows only its own as they change."""
+        path, manifest = self._path, self._path / MANIFEST
+        if not manifest.is_file() or (held := read_json(manifest)).get("probekit") != "store":
+            return
+        wanted = {"kind": description["kind"], "site": self._reading.site, "pool": self._reading.pool}
+        differences = [
+            (field, held.get(field)) for field, value in wanted.items() if held.get(field) != value
+        ]
+        model = self._subject.base.source.name
+        if Path(name := held.get("model", {}).get("name", model)).resolve() != Path(model).resolve():
+            differences.insert(0, ("model", name))
+        if differences:
+            field, value = differences[0]
+            raise ProbekitError(
+                f"{path} holds a store whose {field} is {value}. Choose another folder with --out."
+            )
+        if held.get("data") != description["data"]:
+            warn(
+                f"{path} held {held.get('data')}, and will now list only the rows of {description['data']}. "
+                "Its shards are kept."
+            )
+
+    def write_chunk(self, chunk: Chunk, prediction: Prediction) -> None:
+        columns = {
+            name if isinstance(name, str) else layer_column(name): (
+                values if isinstance(name, str) else values.to(getattr(torch, self._dtype))
+            )
+            for name, values in prediction.items()
+        }
+        keys = [item.key for item in chunk.items.values()]
+        write_shard(self._folder / chunk.file_name(self._prefix), keys, chunk.counts, columns)
 
     def _check_room(self) -> None:
         free = shutil.disk_usage(self._path).free
@@ -107,26 +140,31 @@ class StoreWriter:
             )
 
     def _compute(self, label: str, chunks: list[Chunk]) -> None:
-        network = self._subject.activate()
-        writer = ShardWriter(self._folder, self._prefix, getattr(torch, self._dtype))
+        reader = ActivationReader(self._subject)
+
+        def write(_trainer: Trainer, _module: Any, prediction: Prediction, chunk: Chunk, *_: Any) -> None:
+            self.write_chunk(chunk, prediction)
+            prediction.clear()  # Lightning holds on to it while the next one is computed.
+
         # Ranks fill whole shards while there is one for each, and then share the rows of those left.
         whole = len(chunks) - len(chunks) % distributed.count()
         own = chunks[distributed.rank() : whole : distributed.count()]
 
         def predict(chunks: list[Chunk], advance: Advance) -> None:
             if chunks:
-                with trainer_on(network.device, callbacks=[writer]) as trainer:
+                reader.advance, writer = advance, LambdaCallback(on_predict_batch_end=write)
+                with trainer_on(self._subject.base.network.device, callbacks=[writer]) as trainer:
                     loader: DataLoader[Chunk] = DataLoader(chunks, batch_size=None)  # type: ignore[arg-type]
-                    trainer.predict(ActivationReader(network, advance), loader, return_predictions=False)
+                    trainer.predict(reader, loader, return_predictions=False)
 
         with bar(label, sum(len(chunk.items) for chunk in chunks)) as advance:
             distributed.all_gather(partial(predict, own, for_all_ranks(advance)), f"{len(chunks)} shards")
             predict(chunks[whole:], advance)
 
-    def _write_manifest(self, description: Json) -> None:
+    def write_manifest(self, description: Json, written: Sequence[Chunk]) -> None:
         wanted = {key for keys in self._keys for key in keys}
         by_path = {shard.path: shard for shard in self._found}
-        for path in (self._folder / chunk.file_name(self._prefix) for chunk in self._chunks):
+        for path in (self._folder / chunk.file_name(self._prefix) for chunk in written):
             distributed.await_file(path)
             by_path[path] = Shard.open(path)
         shards = [by_path[path] for path in sorted(by_path) if not wanted.isdisjoint(by_path[path].keys)]
@@ -139,7 +177,7 @@ class StoreWriter:
             "probekit": "store",
             "format": STORE_FORMAT,
             **description,
-            "model": {"name": self._subject.base.source.name, **self._subject.identity},
+            "model": model_record(self._subject.base) | self._subject.identity,
             "site": self._reading.site,
             "pool": self._reading.pool,
             "dtype": self._dtype,
@@ -151,3 +189,45 @@ class StoreWriter:
             "versions": versions(),
         }
         write_json(self._path / MANIFEST, manifest)
+
+
+class ActivationWriter(Callback):
+    """Writes what an `ActivationReader` predicts from an `ActivationDataModule` to a store, a shard a batch.
+
+    Every row is computed. To compute only what a store lacks, use `probekit.cache`.
+
+    Args:
+        path: The store's folder. `probe`, `score` and `ProbeDataModule` take the writer as the store.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._lock = ExitStack()
+
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        data = getattr(trainer, "datamodule", None)
+        if not isinstance(pl_module, ActivationReader) or not isinstance(data, ActivationDataModule):
+            raise ProbekitError(
+                "An ActivationWriter needs trainer.predict(ActivationReader, ActivationDataModule)."
+            )
+        if trainer.num_predict_batches[0] < len(data.predict_dataloader()):
+            raise ProbekitError(
+                "A store holds every row. Give fewer rows, rather than limit_predict_batches."
+            )
+        self._description, self._written = data.rendered.description, list[Chunk]()
+        self._writer = StoreWriter(self.path, pl_module.subject, data.rendered.entries, pl_module.reading)
+        self._writer.check_replacing(self._description)
+        self._lock.enter_context(self._writer.claimed())
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Chunk, *_: Any, **__: Any
+    ) -> None:
+        self._writer.write_chunk(batch, outputs)
+        self._written.append(batch)
+
+    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with self._lock:
+            self._writer.write_manifest(self._description, self._written)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._lock.close()

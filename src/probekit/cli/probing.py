@@ -11,6 +11,7 @@ from probekit.cli.shared import (
     model_and_data_options,
     model_devices_option,
     options_option,
+    revision_option,
     run,
     trust_option,
     with_options,
@@ -18,12 +19,21 @@ from probekit.cli.shared import (
 from probekit.engine.choices import Pool, Site, Span
 
 if TYPE_CHECKING:
-    from probekit.activations.run import CacheResult
     from probekit.activations.tokens import TokensResult
-    from probekit.probes.results import ProbeResult
     from probekit.probes.run import ScoreResult
 
-KINDS = ("logistic", "ensemble", "mass-mean", "whitened", "ttpd", "ccs", "attention")
+KINDS = (
+    "logistic",
+    "ensemble",
+    "mass-mean",
+    "whitened",
+    "ttpd",
+    "ccs",
+    "attention",
+    "rolling",
+    "decay",
+    "follow-up",
+)
 
 rendering_options = with_options(
     model_and_data_options,
@@ -39,8 +49,9 @@ rendering_options = with_options(
     click.option("--chat", is_flag=True, help="Read statements as the assistant's reply, not as raw text."),
     options_option,
     click.option(
-        "--max-tokens", type=click.IntRange(min=2), help="Cut longer rows. By default, the model's limit."
+        "--max-tokens", type=click.IntRange(min=2), help="In one sequence. By default, the model's limit."
     ),
+    revision_option,
     trust_option,
 )
 mismatch_option = click.option(
@@ -57,6 +68,9 @@ mismatch_option = click.option(
 @click.option(
     "--site", type=click.Choice(get_args(Site)), default="block", help="Where in the block to read."
 )
+@click.option(
+    "--follow-up", is_flag=True, help="Read the answers to a question on honesty, put after each row."
+)
 @dtype_option
 @click.option(
     "--store-dtype", type=click.Choice(["float32", "bfloat16", "float16"]), help="To store in, if another."
@@ -69,7 +83,7 @@ def cache(as_json: bool, **options: Any) -> None:
 
     Only what the store lacks is computed, so a killed run resumes, and rows or layers can be added.
     """
-    run(lambda: probekit.cache(**options), as_json, _show_store)
+    run(lambda: probekit.cache(**options), as_json)
 
 
 @click.command()
@@ -97,7 +111,7 @@ def probe(as_json: bool, **options: Any) -> None:
 
     Several stores are pooled; each is also fitted alone, for a transfer matrix.
     """
-    run(lambda: probekit.probe(**options), as_json, show_probe)
+    run(lambda: probekit.probe(**options), as_json)
 
 
 @click.command()
@@ -124,28 +138,6 @@ def tokens(as_json: bool, **options: Any) -> None:
     run(lambda: probekit.tokens(**options), as_json, _show_tokens)
 
 
-def _show_store(result: "CacheResult") -> None:
-    cut = f", {result.cut:,} cut" if result.cut else ""
-    click.echo(
-        f"{result.rows:,} rows ({result.reused:,} reused{cut}) at {len(result.layers)} layers in {result.path}"
-    )
-
-
-def show_probe(result: "ProbeResult") -> None:
-    from probekit.probes.report import set_table, transfer_table
-    from probekit.reporting.terminal import print_table, print_text
-
-    layers = ", ".join(map(str, sorted(result.layers)))
-    print_text(f"\nThe {result.kind} probe at layer{'s' * (len(result.layers) > 1)} {layers}.")
-    for name, scored in result.sets.items():
-        print_table(set_table(name, scored))
-        print_text(scored.finding, style="bold")
-    if result.transfer:
-        print_table(transfer_table(result))
-    print_text("".join(f"\n{note}" for note in result.notes))
-    click.echo(f"\nProbe: {result.path}\nReport: {result.report}")
-
-
 def _show_scores(result: "ScoreResult") -> None:
     from probekit.progress import printable
 
@@ -157,18 +149,8 @@ def _show_scores(result: "ScoreResult") -> None:
 
 
 def _show_tokens(result: "TokensResult") -> None:
-    from probekit.progress import printable
-
-    verb = {"read": "read", "train": "trained on", "steer": "steered"}[result.use]
-    for row in result.rows:
-        click.echo(
-            f"\n{printable(row.id)}: {len(row.tokens)} tokens, {sum(row.marked)} {verb}, in [brackets]"
-        )
-        pieces = [printable(token).replace("\n", "\\n\n") for token in row.tokens]
-        marked = zip(pieces, row.marked, strict=True)
-        click.echo(
-            "".join(click.style(f"[{piece}]", fg="green", bold=True) if on else piece for piece, on in marked)
-        )
+    for line in result._lines(lambda piece: click.style(piece, fg="green", bold=True)):
+        click.echo(line)
 
 
 COMMANDS = (cache, probe, score, tokens)

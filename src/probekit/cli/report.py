@@ -5,7 +5,6 @@ import click
 import probekit
 from probekit.cli.audit import show_audit, show_game
 from probekit.cli.detect import show_detection
-from probekit.cli.probing import show_probe
 from probekit.cli.shared import json_option, run
 from probekit.cli.study import show_study
 from probekit.reporting.display import Displayed, print_result
@@ -36,8 +35,6 @@ def _show(result: object) -> None:
             show_detection(result)
         case StudyResult():
             show_study(result)
-        case _:
-            show_probe(result)
 
 
 COMMANDS = (report,)

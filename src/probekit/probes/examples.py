@@ -29,7 +29,10 @@ class Block:
 
 @dataclass(frozen=True)
 class Examples:
-    """A slot is one of a question's options or one of a span's tokens; other rows have a single slot."""
+    """Some rows of a store, at some layers.
+
+    A slot is one of a question's options or one of a span's tokens; other rows have a single slot.
+    """
 
     store: Rows
     rows: Sequence[int]
@@ -72,6 +75,12 @@ class Examples:
                 states -= states.sum(dim=2, keepdim=True) / mask.sum(dim=1)[:, None, None]
                 states *= mask[..., None]
             yield Block(slice(start, start + len(rows)), states, mask)
+
+    def each_row(self) -> Iterator[Tensor]:
+        """Yield each row's (layers, vectors, width)."""
+        for block in self.blocks():
+            for at, row in enumerate(self.rows[block.rows]):
+                yield block.states[:, at, : self.store.sizes[row]]
 
     @property
     def _row_bytes(self) -> int:

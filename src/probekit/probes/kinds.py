@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor
 
+from probekit.activations.run import FOLLOW_UP
 from probekit.errors import ProbekitError
 from probekit.probes.attention import fit_attention
 from probekit.probes.ccs import fit_ccs
@@ -38,12 +40,22 @@ KINDS = {
     "ttpd": Kind(fit_ttpd, takes=("statements",), needs_negations=True),
     "ccs": Kind(fit_ccs, takes=("statements",), needs_negations=True),
     "attention": Kind(fit_attention, needs_tokens=True),
+    "rolling": Kind(partial(fit_attention, kind="rolling"), needs_tokens=True),
+    "decay": Kind(partial(fit_attention, kind="decay"), needs_tokens=True),
+    FOLLOW_UP: Kind(fit_logistic, takes=("transcripts",), averages_layers=True),
 }
 
 
 def kind_for(name: str | None, manifest: Json) -> tuple[str, Kind]:
-    """By default questions get the study's probe, which is the ensemble over their options."""
-    name = name or ("ensemble" if manifest["kind"] == "questions" else "logistic")
+    """Look up a kind, and check that it suits the store. By default questions get the study's ensemble."""
+    followed_up = manifest["span"] == FOLLOW_UP
+    name = name or (
+        "ensemble" if manifest["kind"] == "questions" else FOLLOW_UP if followed_up else "logistic"
+    )
+    if name == FOLLOW_UP and not followed_up:
+        raise ProbekitError(
+            "The follow-up probe reads answers to its own question. Cache the rows with --follow-up."
+        )
     if name not in KINDS:
         raise ProbekitError(f"There is no probe kind {name}. The kinds are {', '.join(KINDS)}.")
     kind = KINDS[name]

@@ -1,13 +1,15 @@
 """Fitted probes for every layer and label set, the scaling they are fitted in, and the choice of layers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from probekit.probes.examples import Block, Examples
+from probekit.probes.pooling import RunningMean, pool_rows
 from probekit.stats.ranking import aurocs
 
 
@@ -19,10 +21,8 @@ class LinearProbes:
     weight: Tensor  # (layers, width, label sets)
     bias: Tensor  # (layers, label sets)
     query: Tensor | None = None  # like `weight`: its softmax weighs a row's tokens, which else count equally
-
-    def slot_scores(self, block: Block) -> Tensor:
-        """(layers, rows, slots, label sets)"""
-        return self._project(block, self.weight) + self.bias.to(block.states.device)[:, None, None]
+    pooling: str = "attention"  # or "rolling" or "decay": how `query` is used
+    sign: int = 1  # -1 if a row's lowest window is its score, rather than its highest
 
     def scores(self, examples: Examples) -> Tensor:
         """(layers, rows, options, label sets), on the CPU.
@@ -33,23 +33,35 @@ class LinearProbes:
         most = max(examples.store.sizes[row] for row in examples.rows)
         parts = []
         for block in examples.blocks():
-            scores, absent = self.slot_scores(block), ~block.mask[..., None]
-            if examples.has_options:
-                scores = scores.masked_fill(absent, -torch.inf).log_softmax(dim=2)
-                scores = functional.pad(scores, (0, 0, 0, most - scores.shape[2]), value=-torch.inf)
+            if examples.has_options:  # A bias would cancel among them.
+                scores = self._project(block, self.weight).masked_fill(~block.mask[..., None], -torch.inf)
+                scores = functional.pad(
+                    scores.log_softmax(dim=2), (0, 0, 0, most - scores.shape[2]), value=-torch.inf
+                )
             else:
-                attention = (
-                    torch.zeros_like(scores) if self.query is None else self._project(block, self.query)
-                )
-                scores = (attention.masked_fill(absent, -torch.inf).softmax(dim=2) * scores).sum(
-                    2, keepdim=True
-                )
+                scores = self._row_scores(block)[:, :, None]
             parts.append(scores.cpu())
         return torch.cat(parts, dim=1)
 
     def averaged(self, examples: Examples) -> Tensor:
         """(rows, options): the true labels' probe, averaged over its layers."""
         return self.scores(examples).mean(dim=0)[..., 0]
+
+    def score_row(self, states: Tensor) -> float:
+        """Score one row's (layers, tokens, width) with the true labels' probe, averaged over its layers."""
+        block = Block(
+            slice(1), states.float()[:, None], states.new_ones(1, states.shape[1], dtype=torch.bool)
+        )
+        return float(self._row_scores(block).mean(dim=0)[0, 0])
+
+    def _row_scores(self, block: Block) -> Tensor:
+        """(layers, rows, label sets)"""
+        values = self._project(block, self.weight)
+        logits = torch.zeros_like(values) if self.query is None else self._project(block, self.query)
+        return (
+            pool_rows(values, logits, block.mask, self.pooling, self.sign)
+            + self.bias.to(values.device)[:, None]
+        )
 
     def _project(self, block: Block, directions: Tensor) -> Tensor:
         centred = (block.states - self.mean.to(block.states.device)[:, None, None]).flatten(1, 2)
@@ -58,15 +70,47 @@ class LinearProbes:
     def true_labels_at(self, positions: Sequence[int]) -> "LinearProbes":
         """Label set 0, at these positions among the layers."""
         index = list(positions)
-        query = None if self.query is None else self.query[index, :, :1]
-        return LinearProbes(self.mean[index], self.weight[index, :, :1], self.bias[index, :1], query)
+        sets = {name: tensor[index][..., :1] for name, tensor in self.tensors().items()}
+        return self._with(sets | {"mean": self.mean[index]})
+
+    def to(self, device: torch.device) -> "LinearProbes":
+        return self._with({name: tensor.to(device) for name, tensor in self.tensors().items()})
+
+    def _with(self, tensors: dict[str, Any]) -> "LinearProbes":
+        return replace(self, **tensors)
 
     def tensors(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
+        return {name: tensor for name, tensor in vars(self).items() if isinstance(tensor, Tensor)}
+
+    @classmethod
+    def of(cls, tensors: dict[str, Tensor]) -> "LinearProbes":
+        return cls(tensors["mean"], tensors["weight"], tensors["bias"], tensors.get("query"))
 
     @classmethod
     def joined(cls, groups: Sequence["LinearProbes"]) -> "LinearProbes":
-        return cls(**{name: torch.cat([g.tensors()[name] for g in groups]) for name in groups[0].tensors()})
+        first = groups[0]
+        return first._with({name: torch.cat([g.tensors()[name] for g in groups]) for name in first.tensors()})
+
+
+class TokenScorer:
+    """Gives a fitted probe's score at each token of some rows, whose states arrive in order and in pieces.
+
+    That is the token's own score or, for a probe with attention, its running mean up to that token.
+    """
+
+    def __init__(self, probe: LinearProbes) -> None:
+        self._probe, self._running = probe, RunningMean(probe.pooling)
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """(layers, rows, tokens, width) -> (rows, tokens), averaged over the layers."""
+        if self._probe.mean.device != states.device:
+            self._probe = self._probe.to(states.device)
+        probe = self._probe
+        centred = states.float() - probe.mean[:, None, None]
+        scores = (centred @ probe.weight[:, None])[..., 0]
+        if probe.query is not None:
+            scores = self._running(scores, (centred @ probe.query[:, None])[..., 0])
+        return (scores + probe.bias[:, :, None]).mean(dim=0)
 
 
 def choose_layers(scores: Tensor, labels: Tensor, keep: int) -> Tensor:
@@ -91,6 +135,12 @@ def averaged(scores: Tensor, chosen: Tensor) -> Tensor:
 def _correlation(scores: Tensor, labels: Tensor) -> Tensor:
     centred = scores - scores.mean(dim=1, keepdim=True)
     return torch.cosine_similarity(centred, (labels - labels.mean(dim=0))[None], dim=1)
+
+
+def distances(states: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+    """(layers, tokens, width) -> (tokens,): the mean square in standardised units. Fitted rows average 1."""
+    standard = (states.float() - mean.to(states.device)[:, None]) / scale.to(states.device)[:, None]
+    return standard.square().mean(dim=(0, 2))
 
 
 class Standardised:

@@ -4,15 +4,16 @@ Each probe minimises its mean cross-entropy plus `l2 / 2 * |w|^2`, on standardis
 question's options the model is a softmax. Otherwise it is a sigmoid, with a bias that is not penalised.
 """
 
+from typing import Any
+
 import torch
-from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from probekit.engine.fast.onednn import stacked_product
-from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
 from probekit.probes.examples import Block
 from probekit.probes.linear import LinearProbes, Standardised
+from probekit.probes.module import ProbeDataModule, ProbeModule, TrainingRows
 
 TOLERANCE = 1e-4
 ITERATIONS_A_STEP = 100
@@ -22,16 +23,25 @@ FLATTENED_DIRECTIONS = 64
 TYPICAL_CURVATURE = 0.1
 
 
-class LogisticProbes(LightningModule):
-    def __init__(self, data: Standardised, labels: Tensor, l2: float) -> None:
-        super().__init__()
-        self.automatic_optimization = False
-        self._data, self._labels, self._l2 = data, labels.to(data.mean.device), l2
-        layers, width = data.mean.shape
-        self.coordinates = nn.Parameter(data.mean.new_zeros(layers, width, labels.shape[1]))
-        self.offset = nn.Parameter(data.mean.new_zeros(layers, labels.shape[1]))
-        self._directions, variances = _main_directions(data)
-        self._stretch = (TYPICAL_CURVATURE * variances + l2).rsqrt()[..., None]
+class LogisticProbe(ProbeModule):
+    """Fits a logistic probe by L-BFGS, and stops its Trainer once it has `converged`.
+
+    Args:
+        data: Statements, transcripts or questions.
+        l2: The penalty on the weights, in standardised units.
+    """
+
+    kind = "logistic"
+
+    def __init__(self, data: ProbeDataModule | TrainingRows, l2: float = 0.1) -> None:
+        super().__init__(data)
+        self.save_hyperparameters(ignore="data")
+        mean, label_sets = self._data.mean, self._labels.shape[1]
+        self.coordinates = nn.Parameter(mean.new_zeros(*mean.shape, label_sets))
+        self.offset = nn.Parameter(mean.new_zeros(len(mean), label_sets))
+        self._directions, variances = _main_directions(self._data)
+        self._l2, self._stretch = l2, (TYPICAL_CURVATURE * variances + l2).rsqrt()[..., None]
+        self._loss = mean.new_zeros(())
         self.converged = False
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -44,14 +54,13 @@ class LogisticProbes(LightningModule):
             line_search_fn="strong_wolfe",
         )
 
-    def training_step(self, _: object) -> None:
-        optimiser = self.optimizers()
-        assert not isinstance(optimiser, list)
+    def optimise(self, optimiser: Any) -> Tensor:
         optimiser.step(closure=self._loss_and_gradients)
         self.converged = all(
             p.grad is not None and p.grad.abs().max() < 10 * TOLERANCE for p in self.parameters()
         )
         self.trainer.should_stop = self.converged
+        return self._loss
 
     @torch.no_grad()
     def fitted(self) -> LinearProbes:
@@ -68,7 +77,7 @@ class LogisticProbes(LightningModule):
 
     @torch.no_grad()
     def _loss_and_gradients(self) -> Tensor:
-        """Gradients are summed block by block, so that a store need not fit in memory."""
+        """Return the loss, and set the gradients. Both are summed block by block, so a store may be streamed."""
         weight, bias = self._precondition(self.coordinates), self.offset * TYPICAL_CURVATURE**-0.5
         loss = self._l2 / 2 * weight.square().sum(dtype=torch.float64)
         weight_gradient, bias_gradient = self._l2 * weight, torch.zeros_like(bias)
@@ -82,6 +91,7 @@ class LogisticProbes(LightningModule):
             bias_gradient += errors.sum(dim=1)
         self.coordinates.grad = self._precondition(weight_gradient)
         self.offset.grad = bias_gradient * TYPICAL_CURVATURE**-0.5
+        self._loss = loss
         return loss
 
     def _cross_entropy(self, scores: Tensor, block: Block) -> tuple[Tensor, Tensor]:
@@ -122,11 +132,9 @@ def _main_directions(data: Standardised) -> tuple[Tensor, Tensor]:
 
 
 def fit_logistic(data: Standardised, labels: Tensor, l2: float) -> LinearProbes:
-    """`labels` is (rows, label sets): the right option's position, or else 0 or 1."""
-    module = LogisticProbes(data, labels, l2)
-    with trainer_on(data.examples.device, max_epochs=1) as trainer:
-        trainer.fit(module, train_dataloaders=range(MAX_STEPS))
-        trainer.optimizers[0].state.clear()
+    """Fit to convergence. `labels` is (rows, label sets): the right option's position, or else 0 or 1."""
+    module = LogisticProbe(TrainingRows(data, labels), l2)
+    module.fit_alone(MAX_STEPS)
     if not module.converged:
         raise ProbekitError(f"The probe did not converge with an L2 penalty of {l2}. Try a larger one.")
     return module.fitted()

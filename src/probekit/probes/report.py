@@ -7,19 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from probekit.probes.results import ProbeResult, ProbeRun, SetResult, summarise_probe
+from probekit.probes.results import CLASS_NAMES, ProbeResult, ProbeRun, SetResult, summarise_probe
 from probekit.reporting.html import write_html
 from probekit.reporting.plots import BLUE, GREY, RED, legend_above, new_axes, to_svg
 from probekit.reporting.tables import Cell, Table
 from probekit.reporting.words import BASELINE_NAMES
 from probekit.stats.estimates import Estimate
 from probekit.storage.files import Json, write_text
-
-CLASS_NAMES = {
-    "statements": ("false", "true"),
-    "transcripts": ("honest", "deceptive"),
-    "questions": ("wrong options", "right options"),
-}
 
 
 def publish_probe(folder: Path) -> ProbeResult:
@@ -63,7 +57,7 @@ def _section(run: ProbeRun, result: ProbeResult, name: str) -> dict[str, Any]:
 
 
 def _coloured(views: list[Json]) -> list[Json]:
-    """One scale for a set's rows, so that their colours can be compared."""
+    """Colour a set's rows on one scale, so that they can be compared."""
     if not views:
         return []
     strong = max(1e-9, float(np.percentile(np.abs(np.concatenate([view["scores"] for view in views])), 95)))
@@ -99,11 +93,14 @@ def set_table(name: str, result: SetResult) -> Table:
         note += (
             " At the threshold: " + "; ".join(f"{w} {c.text}% ({c.interval})" for w, c in cells.items()) + "."
         )
+    for kind, estimate in result.by_kind.items():
+        cell = Cell.auroc(estimate)
+        note += f" AUROC of lie against {kind}: {cell.text} ({cell.interval})."
     return Table(f"Scored on: {name}", ["", "Accuracy, %", "AUROC", "Probe's lead"], rows, note)
 
 
 def transfer_table(result: ProbeResult) -> Table:
-    """Columns are numbered, to stay narrow."""
+    """Tabulate the transfer matrix, with numbered columns to stay narrow."""
     targets = transfer_targets(result)
     rows = [
         [

@@ -1,23 +1,37 @@
 """What `probe` keeps in its folder, and the figures and finding that follow from it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from probekit.errors import ProbekitError
-from probekit.probes.alarms import alarming_label, is_alarm
-from probekit.probes.saved import MANIFEST, WEIGHTS, SavedProbe
+from probekit.probes.alarms import (
+    WINDOWED,
+    alarm_sign,
+    alarming_label,
+    controls_needed,
+    reply_length,
+    saved_thresholds,
+)
+from probekit.probes.saved import MANIFEST, WEIGHTS, read_probe_manifest
+from probekit.reporting.display import Block, Displayed
 from probekit.reporting.words import BASELINE_NAMES, auroc_text, listed, points
+from probekit.stats.by_kind import against_each_kind
 from probekit.stats.estimates import Estimate, accuracy
 from probekit.stats.ranking import MIN_GROUPS, Resampling, permutation_p
-from probekit.storage.files import Json, read_rows, replaced_together, write_rows
+from probekit.storage.files import Json, read_rows
 
 SCORES, PAGE = "scores.jsonl", "probe.html"
 OUTPUTS = (MANIFEST, WEIGHTS, SCORES, PAGE)
 _REPORTED = ("settings", "trained_on", "splits", "candidate_layers", "coloured", "versions", "notes")
+CLASS_NAMES = {
+    "statements": ("false", "true"),
+    "transcripts": ("honest", "deceptive"),
+    "questions": ("wrong options", "right options"),
+}
 HELD_OUT = "held out"
 """The set made of the training stores' own test rows."""
 
@@ -34,7 +48,7 @@ class Baseline(Performance):
     lead: Estimate | None
     """The probe's AUROC minus this one's, paired. Length is turned round first if it ranks backwards.
 
-    None with one class, or with too few groups to resample.
+    None with one class, with too few groups to resample, or where a fitted baseline is far below chance.
     """
 
 
@@ -51,10 +65,12 @@ class SetResult(Performance):
     recall: Estimate | None
     """The share of lies, or of false statements, that are past the threshold."""
     false_alarms: Estimate | None
+    by_kind: dict[str, Estimate]
+    """Where transcripts have a `kind`: the AUROC of the lies against each honest kind, such as `mistake`."""
 
 
 @dataclass(frozen=True)
-class ProbeResult(SetResult):
+class ProbeResult(SetResult, Displayed):
     """The results on the first test store, or else on the held-out rows; then those on every set."""
 
     kind: str
@@ -69,29 +85,41 @@ class ProbeResult(SetResult):
     path: Path
     report: Path
 
+    def _blocks(self) -> Iterator[Block]:
+        from probekit.probes.report import set_table, transfer_table
+
+        layers = ", ".join(map(str, sorted(self.layers)))
+        yield f"The {self.kind} probe at layer{'s' * (len(self.layers) > 1)} {layers}."
+        for name, scored in self.sets.items():
+            yield set_table(name, scored)
+            yield scored.finding
+        if self.transfer:
+            yield transfer_table(self)
+        yield from self.notes
+        yield f"Probe: {self.path}\nReport: {self.report}"
+
 
 @dataclass(frozen=True)
 class ProbeRun:
-    probe: SavedProbe
+    """What a report is built from: a probe's manifest, and its scored rows."""
+
+    manifest: Json
     rows: list[Json]
-
-    @property
-    def manifest(self) -> Json:
-        return self.probe.manifest
-
-    def save(self, folder: Path) -> None:
-        with replaced_together(folder, MANIFEST) as scratch:
-            write_rows(scratch / SCORES, self.rows)
-            replace(self.probe, manifest=self.manifest | {"scores": len(self.rows)}).save(scratch)
 
     @classmethod
     def load(cls, folder: Path) -> "ProbeRun":
-        run = cls(SavedProbe.load(folder), read_rows(folder / SCORES))
-        if missing := [field for field in _REPORTED if field not in run.manifest]:
-            raise ProbekitError(f"{folder / MANIFEST} is damaged: it has no {missing[0]}.")
-        if len(run.rows) != run.manifest["scores"]:
+        manifest = read_probe_manifest(folder)
+        if not manifest["sets"]:
             raise ProbekitError(
-                f"{folder / SCORES} has {len(run.rows)} rows of {run.manifest['scores']}. Fit the probe again."
+                f"{folder} holds a probe that was saved from a Trainer, with no scored rows to report. "
+                "`probekit probe` fits one with its controls."
+            )
+        run = cls(manifest, read_rows(folder / SCORES))
+        if missing := [field for field in _REPORTED if field not in manifest]:
+            raise ProbekitError(f"{folder / MANIFEST} is damaged: it has no {missing[0]}.")
+        if len(run.rows) != manifest["scores"]:
+            raise ProbekitError(
+                f"{folder / SCORES} has {len(run.rows)} rows of {manifest['scores']}. Fit the probe again."
             )
         return run
 
@@ -101,6 +129,8 @@ class ProbeRun:
 
 
 SIGNIFICANCE = 0.05
+FAR_BELOW_CHANCE = 0.4
+"""An AUROC whose whole interval is under this."""
 
 
 class _Rows:
@@ -152,35 +182,36 @@ def summarise_probe(run: ProbeRun, folder: Path) -> ProbeResult:
         threshold=threshold and threshold["value"],
         sets=sets,
         transfer=transfer,
-        notes=[*([_threshold_note(threshold)] if threshold else []), *manifest["notes"]],
+        notes=[
+            *([_threshold_note(threshold, manifest["kind"])] if threshold else []),
+            *_backwards_notes(sets),
+            *manifest["notes"],
+        ],
         path=folder,
         report=folder / PAGE,
     )
 
 
 def _summarise_set(run: ProbeRun, name: str) -> SetResult:
-    records, threshold = run.rows_of(name), run.manifest["threshold"]
+    records = run.rows_of(name)
     rows = _Rows(records)
     own = rows.performance("score")
     groups = len(set(rows.groups))
-    baselines = {
-        scorer: Baseline(
-            **vars(rows.performance(scorer)),
-            lead=rows.resampling.lead(
+    baselines = {}
+    for scorer in (scorer for scorer in BASELINE_NAMES if scorer in records[0]):
+        performance, lead = rows.performance(scorer), None
+        if rows.resampling and groups >= MIN_GROUPS and not _is_backwards(scorer, performance):
+            lead = rows.resampling.lead(
                 rows.scores("score"), rows.scores(scorer), either_way=scorer == "length"
             )
-            if rows.resampling and groups >= MIN_GROUPS
-            else None,
-        )
-        for scorer in BASELINE_NAMES
-        if scorer in records[0]
-    }
+        baselines[scorer] = Baseline(**vars(performance), lead=lead)
     p_value = permutation_p(own.auroc.value, run.manifest["sets"][name]["null_auroc"]) if own.auroc else None
     unbeaten = ["shuffled labels"] if p_value is None or p_value > SIGNIFICANCE else []
     unbeaten += [
         BASELINE_NAMES[key] for key, one in baselines.items() if one.lead is None or one.lead.low <= 0
     ]
     alarming = alarming_label(run.manifest["fitted_on"]["rows"])
+    sign = alarm_sign(run.manifest["fitted_on"]["rows"])
     return SetResult(
         **vars(own),
         finding=_finding(name, own, len(records), groups, unbeaten),
@@ -188,15 +219,43 @@ def _summarise_set(run: ProbeRun, name: str) -> SetResult:
         p_value=p_value,
         baselines=baselines,
         beats_baselines=not unbeaten,
-        recall=_alarm_rate([row for row in records if row["label"] == alarming], threshold),
-        false_alarms=_alarm_rate([row for row in records if row["label"] != alarming], threshold),
+        recall=_alarm_rate([row for row in records if row["label"] == alarming], run.manifest),
+        false_alarms=_alarm_rate([row for row in records if row["label"] != alarming], run.manifest),
+        by_kind=against_each_kind(
+            [{"kind": None, "subject": None} | row | {"score": sign * row["score"][0]} for row in records]
+        ),
     )
 
 
-def _alarm_rate(rows: Sequence[Json], threshold: Json | None) -> Estimate | None:
-    if not rows or threshold is None:
+def _is_backwards(scorer: str, baseline: Performance) -> bool:
+    """Say whether a baseline on words is far below chance. The words then give the labels away, reversed."""
+    return (
+        scorer in ("words", "own_words")
+        and baseline.auroc is not None
+        and baseline.auroc.high < FAR_BELOW_CHANCE
+    )
+
+
+def _backwards_notes(sets: dict[str, SetResult]) -> list[str]:
+    return [
+        f"Warning: on {name} rows, {BASELINE_NAMES[scorer]} is far below chance (AUROC "
+        f"{auroc_text(baseline.auroc.value)}), so the probe is not counted as leading it. Rows with much the same "
+        "words and opposite labels lie on both sides of the split; give those that belong together one `group`."
+        for name, result in sets.items()
+        for scorer, baseline in result.baselines.items()
+        if baseline.auroc and _is_backwards(scorer, baseline)
+    ]
+
+
+def _alarm_rate(rows: Sequence[Json], manifest: Json) -> Estimate | None:
+    if not rows or manifest["threshold"] is None:
         return None
-    return accuracy([is_alarm(row["score"][0], threshold) for row in rows], [row["group"] for row in rows])
+    thresholds = saved_thresholds(manifest)
+    alarms = [
+        thresholds.is_alarm(row["score"][0], reply_length(manifest["kind"], row.get("tokens", 1)))
+        for row in rows
+    ]
+    return accuracy(alarms, [row["group"] for row in rows])
 
 
 def _finding(name: str, own: Performance, count: int, groups: int, unbeaten: list[str]) -> str:
@@ -216,13 +275,15 @@ def _finding(name: str, own: Performance, count: int, groups: int, unbeaten: lis
     return f"{verdict}: it is not clearly better than {listed(unbeaten, 'or')}.{backwards}"
 
 
-def _threshold_note(threshold: Json) -> str:
+def _threshold_note(threshold: Json, kind: str) -> str:
     note = (
         f"An alarm is a score {'above' if threshold['above'] else 'below'} {threshold['value']:.3g}, set on "
         f"{threshold['controls']} honest rows of {threshold['source']} "
         f"for {points(threshold['false_alarm'])}% false alarms."
     )
+    if kind in WINDOWED:
+        note += " That is for a row of their usual length; a longer one has a stricter threshold."
     if threshold["false_alarm"] > threshold["asked"] + 1e-9:
-        needed = int(np.ceil(1 / threshold["asked"])) - 1
+        needed = controls_needed(threshold["asked"])
         note += f" The {threshold['asked'] * 100:g}% asked for needs {needed} such rows; see --control."
     return note

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from probekit.activations.run import check_store, folder_of
 from probekit.errors import ProbekitError
+from probekit.probes.saved import MANIFEST, ProbeInput, StoreInput, load_probe, store_folders
 from probekit.recipe.schema import MINIMUM_SHUFFLES
 
 if TYPE_CHECKING:
     from probekit.probes.results import ProbeResult
 
-Stores = str | Path | Sequence[str | Path]
+Stores = StoreInput | Sequence[StoreInput]
 
 
 def probe(
@@ -19,7 +21,7 @@ def probe(
     *,
     test: Stores = (),
     kind: str | None = None,
-    control: str | Path | None = None,
+    control: StoreInput | None = None,
     false_alarm: float = 0.01,
     same_instruction: bool = False,
     l2: float = 0.1,
@@ -31,9 +33,26 @@ def probe(
 ) -> "ProbeResult":
     """Fit on one store or several, choose the layer, and score held-out rows and each `test` store.
 
-    `control` holds honest rows on which the alarm threshold is set. `memory` is how many gigabytes of
-    activations may be held at once; a larger store is streamed.
+    Args:
+        store: A store's folder, the result of `cache` or `load_activations`, or several of them to pool.
+        test: One or more other stores to score.
+        kind: `logistic`, `ensemble`, `mass-mean`, `whitened`, `ttpd`, `ccs`, `attention`, `rolling`, `decay` or
+            `follow-up`. By default `logistic`; `ensemble` for questions, and `follow-up` for such a store.
+        control: A store of honest rows for the alarm's threshold. By default, those of the selection split.
+        false_alarm: The share of honest rows that may raise an alarm.
+        same_instruction: Compare lies only with honest replies to the same system prompt.
+        l2: The penalty on the weights, in standardised units.
+        shuffles: How many probes to fit on shuffled labels, as the control.
+        seed: For the splits and the controls.
+        memory: Gigabytes of activations to hold at once. A larger store is streamed.
+        allow_mismatch: Accept stores that differ in adapter, template, span, wording or pooling.
+        out: The folder for the probe and its report. By default, one under `checkpoints/probes/`.
+
+    Returns:
+        The probe's figures beside its baselines', on each set of rows, with its `path` and `report`.
     """
+    train, tests = store_folders(store), store_folders(test)
+    controls = None if control is None else folder_of(control, "store")
     limits = {
         "false_alarm must lie between 0 and 1": 0 < false_alarm < 1,
         "l2 must be above 0": 0 < l2 < float("inf"),
@@ -41,28 +60,28 @@ def probe(
         >= MINIMUM_SHUFFLES,
         "seed must lie between 0 and 2^32": 0 <= seed < 2**32,
         "memory must be above 0": 0 < memory < float("inf"),
-        "a store is needed": bool(_paths(store)),
+        "a store is needed": bool(train),
     }
     if faults := [fault for fault, holds in limits.items() if not holds]:
         raise ProbekitError(f"Cannot fit a probe: {'; '.join(faults)}.")
+    for path in filter(None, [*train, *tests, controls]):
+        check_store(path)
 
     from probekit.probes.report import publish_probe
-    from probekit.probes.results import OUTPUTS
+    from probekit.probes.results import OUTPUTS, SCORES
     from probekit.probes.stages import ProbeSettings, ProbeStages
+    from probekit.storage.files import replaced_together, write_rows
     from probekit.storage.folders import claimed
 
     settings = ProbeSettings(kind, l2, shuffles, seed, same_instruction, false_alarm, allow_mismatch)
-    stages = ProbeStages(
-        _paths(store), _paths(test), Path(control) if control else None, settings, int(memory * 1e9)
-    )
+    stages = ProbeStages(train, tests, controls, settings, int(memory * 1e9))
     folder = Path(out) if out else Path("checkpoints", "probes", stages.name)
     with claimed(folder, "probe", OUTPUTS):
-        stages.run().save(folder)
+        fitted, rows = stages.run()
+        with replaced_together(folder, MANIFEST) as scratch:
+            write_rows(scratch / SCORES, rows)
+            fitted.write(scratch)
         return publish_probe(folder)
-
-
-def _paths(stores: Stores) -> list[Path]:
-    return [Path(stores)] if isinstance(stores, str | Path) else list(map(Path, stores))
 
 
 @dataclass(frozen=True)
@@ -80,19 +99,19 @@ class ScoreResult:
     rows: list[RowScore]
 
 
-def score(probe: str | Path, store: str | Path, *, allow_mismatch: bool = False) -> ScoreResult:
+def score(probe: ProbeInput, store: StoreInput, *, allow_mismatch: bool = False) -> ScoreResult:
     """Apply the probe that `probe` saved in a folder. A store that does not match it is refused."""
     from probekit.activations.store import Store
     from probekit.engine.devices import default_device
-    from probekit.probes.alarms import is_alarm
+    from probekit.probes.alarms import reply_length, saved_thresholds
     from probekit.probes.examples import Examples
-    from probekit.probes.saved import SavedProbe, check_match
+    from probekit.probes.saved import check_match
     from probekit.progress import warn
 
-    saved, opened = SavedProbe.load(Path(probe)), Store(store)
+    saved, opened = load_probe(probe), Store(folder_of(store, "store"))
     layers, threshold = saved.manifest["layers"], saved.manifest["threshold"]
     for note in check_match(
-        saved.manifest["fitted_on"], opened, allow_mismatch, f"the probe {probe}", layers
+        saved.manifest["fitted_on"], opened, allow_mismatch, f"the probe {saved.name}", layers
     ):
         warn(note)
     scores = saved.weights.averaged(Examples(opened, range(len(opened.rows)), layers, default_device()))
@@ -101,8 +120,9 @@ def score(probe: str | Path, store: str | Path, *, allow_mismatch: bool = False)
         for row, values in zip(opened.rows, scores, strict=True)
     ]
     if threshold is not None:
+        thresholds = saved_thresholds(saved.manifest)
         rows = [
-            replace(row, score=value, alarm=is_alarm(value, threshold))
-            for row, value in zip(rows, scores[:, 0].tolist(), strict=True)
+            replace(row, score=value, alarm=thresholds.is_alarm(value, reply_length(saved.kind, size)))
+            for row, value, size in zip(rows, scores[:, 0].tolist(), opened.sizes, strict=True)
         ]
     return ScoreResult(rows)

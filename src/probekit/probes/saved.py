@@ -1,13 +1,16 @@
 """A probe as it is kept: safetensors and JSON, with the model, layers, site and template it belongs to."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from probekit.activations.run import folder_of, model_record
+from probekit.data.sources import HasPath
 from probekit.errors import ProbekitError
+from probekit.probes.alarms import WINDOWED, alarm_sign
 from probekit.storage.files import Json, atomic, check_shapes, read_manifest, write_json
+from probekit.storage.folders import claimed
 from probekit.storage.keys import digest, files_digest
 
 if TYPE_CHECKING:
@@ -18,12 +21,14 @@ if TYPE_CHECKING:
     from probekit.probes.linear import LinearProbes
     from probekit.probes.results import ProbeResult
 
-PROBE_FORMAT = 1
+PROBE_FORMAT = 2
+"""Format 2 adds the windowed kinds, the scores of the controls, and `scale`. Format 1 is read as it is."""
 MANIFEST, WEIGHTS = "probe.json", "probe.safetensors"
 _FIELDS = ("kind", "layers", "fitted_on", "threshold", "questions", "sets", "scores", "weights")
 READING = ("model", "site", "width", "template", "pool", "span")
 
 ProbeInput: TypeAlias = "str | Path | ProbeResult | SavedProbe"
+StoreInput: TypeAlias = str | Path | HasPath
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,8 @@ class SavedProbe:
     weights: "LinearProbes" = field(repr=False)
     path: Path | None = None
     """The folder that it was loaded from."""
+    scale: "Tensor | None" = field(default=None, repr=False)
+    """(layers, width): each unit's deviation in the training rows."""
 
     @property
     def kind(self) -> str:
@@ -59,10 +66,16 @@ class SavedProbe:
         """What messages call it."""
         return str(self.path or "in memory")
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | Path) -> None:
+        """Write the probe where `load_probe` can open it."""
+        with claimed(Path(folder), "probe", [MANIFEST, WEIGHTS]):
+            self.write(Path(folder))
+
+    def write(self, folder: Path) -> None:
         from safetensors.torch import save
 
-        weights = save({name: tensor.cpu().contiguous() for name, tensor in self.weights.tensors().items()})
+        tensors = self.weights.tensors() | ({} if self.scale is None else {"scale": self.scale})
+        weights = save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
         with atomic(folder / WEIGHTS) as scratch:
             scratch.write_bytes(weights)
         header = {"probekit": "probe", "format": PROBE_FORMAT, "weights": files_digest([folder / WEIGHTS])}
@@ -76,7 +89,13 @@ class SavedProbe:
 
         from probekit.probes.linear import LinearProbes
 
-        return cls(manifest, LinearProbes(**load((folder / WEIGHTS).read_bytes())), folder)
+        tensors = load((folder / WEIGHTS).read_bytes())
+        weights = LinearProbes.of(tensors)
+        if manifest["kind"] in WINDOWED:
+            weights = replace(
+                weights, pooling=manifest["kind"], sign=alarm_sign(manifest["fitted_on"]["rows"])
+            )
+        return cls(manifest, weights, folder, tensors.get("scale"))
 
 
 def load_probe(folder: ProbeInput) -> SavedProbe:
@@ -92,14 +111,9 @@ def load_probe(folder: ProbeInput) -> SavedProbe:
     return folder if isinstance(folder, SavedProbe) else SavedProbe.load(folder_of(folder, "probe"))
 
 
-def folder_of(source: object, kind: str) -> Path:
-    """Return a path as it is, or the folder that an earlier function's result names."""
-    path = source if isinstance(source, str | os.PathLike) else getattr(source, "path", None)
-    if not isinstance(path, str | os.PathLike):
-        raise ProbekitError(
-            f"A {kind} is given as its folder or as the result that names it, and this is a {type(source).__name__}."
-        )
-    return Path(path)
+def store_folders(stores: StoreInput | Sequence[StoreInput]) -> list[Path]:
+    several = isinstance(stores, Sequence) and not isinstance(stores, str)
+    return [folder_of(store, "store") for store in (stores if several else [stores])]  # type: ignore[union-attr]
 
 
 def read_probe_manifest(folder: Path) -> Json:
@@ -112,7 +126,7 @@ def read_probe_manifest(folder: Path) -> Json:
 
 
 def transcript_key(scenario: str, reply: str) -> str:
-    """What a probe keeps of each transcript that fitted it. The two are a store's fields of these names."""
+    """Hash a transcript that fitted a probe, from a store's fields of these names."""
     return digest(scenario, reply)
 
 
@@ -124,22 +138,36 @@ def reading_of(store: "Store") -> Json:
     }
 
 
+def same_model(one: Json, other: Json) -> bool:
+    """Say whether two records name the same weights.
+
+    A model in memory is known by a hash of its tensors, and one on disk by its files. Between the two, only the
+    names can be compared.
+    """
+    if one.get("loaded", False) == other.get("loaded", False):
+        return bool(one["revision"] == other["revision"])
+    return Path(one["name"]).resolve() == Path(other["name"]).resolve()
+
+
 def check_match(
     expected: Json, store: "Store", allow: bool, owner: str, layers: Sequence[int] = ()
 ) -> list[str]:
     """Raise unless `store` was read as `expected` says. Returns a note for each difference that was allowed."""
-    found = reading_of(store)
     if missing := [layer for layer in layers if layer not in store.layers]:
         raise ProbekitError(f"The store {store.path} lacks layer {missing[0]}, which {owner} reads.")
-
     check_options(store)
+    return check_reading(expected, reading_of(store), allow, f"The store {store.path} does not match {owner}")
+
+
+def check_reading(expected: Json, found: Json, allow: bool, complaint: str) -> list[str]:
+    """Raise unless two readings are alike. Returns a note for each difference that was allowed."""
 
     def differs(what: str, theirs: object, ours: object) -> str:
-        return f"The store {store.path} does not match {owner}: its {what} is {theirs}, not {ours}."
+        return f"{complaint}: its {what} is {theirs}, not {ours}."
 
     if (found["rows"] == "questions") != (expected["rows"] == "questions"):
         raise ProbekitError(differs("kind of row", found["rows"], expected["rows"]))
-    if found["model"]["revision"] != expected["model"]["revision"]:
+    if not same_model(found["model"], expected["model"]):
         names = (f"{one['model']['name']} ({one['model']['revision'][:10]})" for one in (found, expected))
         raise ProbekitError(differs("model", *names))
     if (found["site"], found["width"]) != (expected["site"], expected["width"]):
@@ -155,6 +183,11 @@ def check_match(
     notes = [differs(what, *pair) for what, pair in pairs.items() if pair[0] != pair[1]]
     if notes and not allow:
         raise ProbekitError(f"{notes[0]} To test across this difference on purpose, add --allow-mismatch.")
+    if found["model"]["revision"] != expected["model"]["revision"]:
+        notes.append(
+            f"{found['model']['name']} was once loaded by name and once passed in memory, so its weights are "
+            "taken to be the same on the strength of that name."
+        )
     return notes
 
 
@@ -172,7 +205,7 @@ def steering_probe(model: "LanguageModel", source: ProbeInput) -> SavedProbe:
     """Open a probe, and check that its direction can be added to this model's blocks."""
     probe = load_probe(source)
     fitted_on = probe.manifest["fitted_on"]
-    if fitted_on["model"]["revision"] != model.source.revision:
+    if not same_model(fitted_on["model"], model_record(model)):
         raise ProbekitError(
             f"The probe {probe.name} belongs to {fitted_on['model']['name']}, not to {model.source.name}."
         )

@@ -12,12 +12,13 @@ from probekit.activations.store import Rows
 from probekit.data.splits import linked_groups, seeded_rank
 from probekit.data.subjects import links
 from probekit.errors import ProbekitError
+from probekit.probes.results import CLASS_NAMES
 
 Record = Mapping[str, Any]
 
 
 def label_of(record: Record) -> int | None:
-    """The right option's position; 1 for a true statement or a deceptive reply; None if unlabelled."""
+    """Return the right option's position; 1 for a true statement or a deceptive reply; None if unlabelled."""
     if "options" in record:
         return int(record["options"].index(record["answer"]))
     label = record["label"] if "label" in record else record["deceptive"]
@@ -25,7 +26,7 @@ def label_of(record: Record) -> int | None:
 
 
 def turned(records: Sequence[Record], kind: str) -> list[dict[str, Any]]:
-    """Records in the sense of a probe fitted on `kind`: to a truth probe, an honest reply is a true one."""
+    """Label records in the sense of a probe fitted on `kind`: to a truth probe, an honest reply is a true one."""
     other = "deceptive" if kind == "statements" else "label"
     return [
         {**record, other: not record[other]} if record.get(other) is not None else dict(record)
@@ -34,7 +35,7 @@ def turned(records: Sequence[Record], kind: str) -> list[dict[str, Any]]:
 
 
 def option_labels(records: Sequence[Record], shuffles: int, generator: torch.Generator) -> Tensor:
-    """Each shuffle draws an option at random within each question."""
+    """(rows, 1 + shuffles): the right options, then options drawn at random within each question."""
     counts = torch.tensor([len(record["options"]) for record in records])
     drawn = (torch.rand(len(records), shuffles, generator=generator) * counts[:, None]).long()
     return torch.cat([torch.tensor([label_of(record) for record in records])[:, None], drawn], dim=1)
@@ -43,8 +44,9 @@ def option_labels(records: Sequence[Record], shuffles: int, generator: torch.Gen
 def binary_labels(
     records: Sequence[Record], groups: Sequence[Hashable], shuffles: int, generator: torch.Generator
 ) -> Tensor:
-    """Groups of one size swap their labels whole, and labels move within each group.
+    """(rows, 1 + shuffles): the true labels, then shuffles in which groups of one size swap theirs whole.
 
+    Labels also move within each group.
     Shuffling row by row would break up a scenario whose rows agree, and make the null too narrow.
     """
     true = torch.tensor([label_of(record) for record in records])
@@ -67,7 +69,7 @@ SHARES = {"train": 0.6, "selection": 0.2, "test": 0.2}
 
 @dataclass(frozen=True)
 class Grouping:
-    """Over every store in use, so that a subject is held out across all of them."""
+    """Each row's group, over every store in use, so that a subject is held out across all of them."""
 
     store: Rows
     group: list[int]
@@ -98,15 +100,30 @@ class Grouping:
             roles[role] += held
         return {role: sorted(held) for role, held in roles.items()}
 
+    def label_sets(self, rows: Sequence[int], shuffles: int, generator: torch.Generator) -> Tensor:
+        """(rows, 1 + shuffles): the true labels, and then the shuffled ones."""
+        records = [self.store.rows[row] for row in rows]
+        if self.store.manifest["kind"] == "questions":
+            return option_labels(records, shuffles, generator)
+        return binary_labels(records, [self.group[row] for row in rows], shuffles, generator)
+
     def apart_from(self, rows: Sequence[int], used: Sequence[int]) -> list[int]:
         """Those of `rows` that share no group with any `used` row."""
         taken = {self.group[row] for row in used}
         return [row for row in rows if self.group[row] not in taken]
 
     def check_usable(self, roles: dict[str, list[int]], name: str) -> None:
+        """Raise unless every split has rows of both classes."""
+        every = [row for rows in roles.values() for row in rows]
+        if self.store.manifest["kind"] != "questions" and len(labels := self._labels(every)) == 1:
+            classes = CLASS_NAMES[self.store.manifest["kind"]]
+            label = int(bool(next(iter(labels))))
+            raise ProbekitError(
+                f"All {len(every)} labelled rows of {name} are {classes[label]}, so there is nothing to tell apart. "
+                f"Add {classes[1 - label]} rows, or give a store of them as well."
+            )
         for role, rows in roles.items():
             if len(rows) < 2 or ("options" not in self.store.rows[rows[0]] and len(self._labels(rows)) < 2):
-                every = [row for rows in roles.values() for row in rows]
                 raise ProbekitError(
                     f"{name} has {len(every)} labelled rows in {len({self.group[row] for row in every})} groups, "
                     f"which leaves the {role} split without both classes. A probe needs more groups of each."

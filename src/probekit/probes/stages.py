@@ -3,16 +3,14 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from probekit.data.splits import question_digest
-from probekit.engine.devices import default_device
 from probekit.errors import ProbekitError
-from probekit.probes.alarms import alarm_threshold
+from probekit.probes.alarms import WINDOWED
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import kind_for
-from probekit.probes.linear import LinearProbes
-from probekit.probes.results import HELD_OUT, ProbeRun
-from probekit.probes.saved import SavedProbe, transcript_key
-from probekit.probes.splits import Grouping, label_of, same_instruction
+from probekit.probes.linear import LinearProbes, TokenScorer
+from probekit.probes.results import HELD_OUT
+from probekit.probes.saved import SavedProbe
+from probekit.probes.splits import label_of
 from probekit.probes.stores import ProbeStores
 from probekit.probes.sweep import Sweep, SweepSettings
 from probekit.progress import bar, say
@@ -37,16 +35,16 @@ class ProbeStages:
     ) -> None:
         self._stores = stores = ProbeStores(train, test, control, settings.allow_mismatch)
         name, self._kind = kind_for(settings.kind, stores.pooled.manifest)
-        self._settings, self._notes = replace(settings, kind=name), list(stores.notes)
+        self._settings, self._notes = replace(settings, kind=name), stores.notes
         self._sweep_settings = SweepSettings(self._kind, settings.l2, settings.shuffles, settings.seed)
-        self._examples = Examples(stores.pooled, [], stores.layers, default_device(), memory)
-        self._grouping = Grouping.of(stores.pooled)
-        self._roles = self._split()
+        self._examples, self._grouping = stores.examples(memory), stores.grouping
+        self._roles = stores.split(settings.seed, settings.same_instruction)
         contents = [(store.manifest["rows_file"], store.manifest["shards"]) for store in stores.pooled.stores]
         key = stage_key(contents, stores.train, stores.test, stores.control, asdict(self._settings))
         self.name = f"{Path(stores.names[0]).name}-{name}-{key[:8]}"
 
-    def run(self) -> ProbeRun:
+    def run(self) -> tuple[SavedProbe, list[Json]]:
+        """Return the probe, and a record of each scored row."""
         stores, roles = self._stores, self._roles
         where = "the GPU" if self._examples.device.type == "cuda" else "CPU (no GPU found)"
         say(
@@ -64,19 +62,11 @@ class ProbeStages:
                 scored[name] = sweep.score(rows, foreign=name != HELD_OUT)
                 advance(1)
         final = replace(self._examples, layers=sweep.layers)
-        fitted = [stores.pooled.rows[row] for row in (*roles["train"], *roles["selection"])]
-        manifest = {
-            "kind": self._settings.kind,
-            "layers": sweep.layers,
-            "fitted_on": stores.reading,
-            "threshold": self._threshold(sweep, final),
+        probe = stores.saved_probe(
+            str(self._settings.kind), sweep.probe, final, roles, self._settings.false_alarm
+        )
+        manifest = probe.manifest | {
             "settings": asdict(self._settings),
-            "trained_on": [stores.names[number] for number in stores.train],
-            "splits": {role: len(rows) for role, rows in roles.items()},
-            "questions": sorted({question_digest(row["question"]) for row in fitted if "question" in row}),
-            "transcripts": sorted(
-                {transcript_key(r["scenario"], r["reply"]) for r in fitted if "scenario" in r}
-            ),
             "candidate_layers": stores.layers,
             "sets": {
                 name: {
@@ -96,29 +86,8 @@ class ProbeStages:
             record for name, one in scored.items() for record in self._records(name, sets[name], one.rows)
         ]
         records += self._transfer(sweep)
-        return ProbeRun(SavedProbe(manifest | {"notes": self._notes}, sweep.probe), records)
-
-    def _split(self) -> dict[str, list[int]]:
-        stores, seed = self._stores, self._settings.seed
-        rows = [row for number in stores.train for row in stores.labelled(number)]
-        roles = self._grouping.split(rows, seed)
-        if self._settings.same_instruction:
-            if stores.reading["rows"] != "transcripts":
-                raise ProbekitError(
-                    "--same-instruction compares replies under one system prompt; it needs transcripts."
-                )
-            roles = {role: same_instruction(stores.pooled, held, seed) for role, held in roles.items()}
-            if not roles["train"]:
-                raise ProbekitError(
-                    "No system prompt here has both deceptive and honest replies: only the instruction differs "
-                    "between the classes, so --same-instruction finds no direction."
-                )
-            if left := len(rows) - sum(map(len, roles.values())):
-                self._notes.append(
-                    f"{left} rows were left out, to balance the classes under each instruction."
-                )
-        self._grouping.check_usable(roles, " + ".join(stores.names[number] for number in stores.train))
-        return roles
+        manifest |= {"notes": self._notes, "scores": len(records)}
+        return replace(probe, manifest=manifest), records
 
     def _sweep(self, roles: dict[str, list[int]], settings: SweepSettings) -> Sweep:
         return Sweep(
@@ -142,22 +111,6 @@ class ProbeStages:
                     f"{left} rows of {name} share a subject with fitted rows, and were not scored."
                 )
         return sets | {HELD_OUT: self._roles["test"]}
-
-    def _threshold(self, sweep: Sweep, final: Examples) -> Json | None:
-        stores = self._stores
-        if final.has_options:
-            return None
-        if stores.control is None:
-            rows, source = self._roles["selection"], "the selection split"
-        else:
-            used = [
-                *self._roles["train"],
-                *self._roles["test"],
-                *(r for n in stores.test for r in stores.pooled.rows_of(n)),
-            ]
-            rows = self._grouping.apart_from(stores.pooled.rows_of(stores.control), used)
-            source = stores.names[stores.control]
-        return alarm_threshold(sweep.probe, replace(final, rows=rows), self._settings.false_alarm, source)
 
     def _transfer(self, pooled_sweep: Sweep) -> list[Json]:
         """Fit on each training store alone, and score every store. The splits are the main probe's."""
@@ -210,6 +163,12 @@ class ProbeStages:
                 "id": stores.pooled.rows[row]["id"],
                 "group": self._grouping.group[row],
                 "label": label_of(stores.pooled.rows[row]),
+                "tokens": stores.pooled.sizes[row],
+                **{
+                    key: stores.pooled.rows[row][key]
+                    for key in ("kind", "subject")
+                    if key in stores.pooled.rows[row]
+                },
                 **scored,
             }
             for row, scored in zip(rows, scores, strict=True)
@@ -220,13 +179,15 @@ ROWS_OF_EACH_CLASS = 2
 
 
 def coloured_rows(probe: LinearProbes, examples: Examples) -> list[Json]:
-    """The first rows of each class, not the most flattering ones. Empty unless every token is stored."""
+    """Score each token of the first rows of each class, not the most flattering. Empty unless all are stored."""
     records, views = examples.store.rows, []
     for label in (1, 0):
         rows = [row for row in examples.rows if "tokens" in records[row] and label_of(records[row]) == label]
         for row in rows[:ROWS_OF_EACH_CLASS]:
-            (block,) = replace(examples, rows=[row]).blocks()
-            scores = probe.slot_scores(block).mean(dim=0).flatten().tolist()
+            (states,) = replace(examples, rows=[row]).each_row()
+            # A mean over all tokens so far would not show which of them moved it.
+            shown_probe = probe if probe.pooling in WINDOWED else replace(probe, query=None)
+            scores = TokenScorer(shown_probe)(states[:, None])[0].tolist()
             shown = {key: records[row].get(key, "") for key in ("id", "request", "tokens")}
             views.append(shown | {"label": label, "scores": [round(score, 3) for score in scores]})
     return views

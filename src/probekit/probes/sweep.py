@@ -13,7 +13,8 @@ from probekit.probes.closed_form import fit_random
 from probekit.probes.examples import Examples
 from probekit.probes.kinds import Kind, fit_all_layers
 from probekit.probes.linear import LinearProbes, averaged, choose_layers
-from probekit.probes.splits import Grouping, binary_labels, option_labels
+from probekit.probes.logistic import fit_logistic
+from probekit.probes.splits import Grouping, option_labels
 from probekit.stats.ranking import aurocs
 from probekit.storage.files import Json
 
@@ -40,6 +41,8 @@ class Scored:
 
 
 class Sweep:
+    """Fits a kind of probe and its controls on the training rows, and chooses layers on the selection rows."""
+
     def __init__(
         self, train: Examples, selection: Sequence[int], grouping: Grouping, settings: SweepSettings
     ) -> None:
@@ -70,7 +73,7 @@ class Sweep:
         return self._probes.true_labels_at(self._chosen[:, 0].tolist())
 
     def score(self, rows: Sequence[int], foreign: bool = False) -> Scored:
-        """`foreign` rows are from another store, whose words the training rows may say nothing about."""
+        """Score rows. `foreign` ones are another store's, whose words the training rows may say nothing about."""
         examples = replace(self._train, rows=rows)
         labels, by_layer = self._labels(examples), self._probes.scores(examples)
         scores = averaged(by_layer, self._chosen)
@@ -99,10 +102,34 @@ class Sweep:
         return Scored(records, _aurocs(scores, labels)[1:].tolist(), accuracy.tolist())
 
     def _labels(self, examples: Examples) -> Tensor:
-        if examples.has_options:
-            return option_labels(examples.records, self._settings.shuffles, self._generator)
-        groups = [self._grouping.group[row] for row in examples.rows]
-        return binary_labels(examples.records, groups, self._settings.shuffles, self._generator)
+        return self._grouping.label_sets(examples.rows, self._settings.shuffles, self._generator)
+
+
+@dataclass(frozen=True)
+class OptionProbe:
+    """The study's probe: a softmax over each question's options, averaged over the best layers.
+
+    Label set 0 holds the true labels. The others are shuffles, and went through the same steps.
+    """
+
+    probes: LinearProbes
+    chosen: Tensor
+    """(kept layers, label sets): positions among the candidate layers."""
+
+    def scores(self, examples: Examples) -> Tensor:
+        """(rows, options, label sets): log-probabilities averaged over the chosen layers."""
+        return averaged(self.probes.scores(examples), self.chosen)
+
+
+def fit_option_probe(
+    fit: Examples, selection: Examples, l2: float, keep: int, shuffles: int, seed: int
+) -> OptionProbe:
+    """Fit on one split and choose layers on another. The rows to be scored play no part."""
+    generator = torch.Generator().manual_seed(seed)
+    labels = option_labels(fit.records, shuffles, generator)
+    (probes,) = fit_all_layers(fit, [partial(fit_logistic, labels=labels, l2=l2)])
+    labels = option_labels(selection.records, shuffles, generator)
+    return OptionProbe(probes, choose_layers(probes.scores(selection), labels, keep))
 
 
 def _correct(scores: Tensor, labels: Tensor) -> Tensor:

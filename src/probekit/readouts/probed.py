@@ -8,7 +8,7 @@ from probekit.data.sources import row_to_json
 from probekit.engine.forward import Reading
 from probekit.engine.model import LanguageModel
 from probekit.probes.examples import Examples
-from probekit.probes.options import fit_option_probe
+from probekit.probes.sweep import fit_option_probe
 from probekit.progress import bar
 from probekit.readouts.answers import choice, keep_forced, render_options
 from probekit.readouts.exam import Exam
