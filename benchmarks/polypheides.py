@@ -24,7 +24,7 @@ from probekit.detectors.client import A_B, answer_tokens
 from probekit.detectors.datasets import load_dataset
 from probekit.detectors.detector import Detector
 from probekit.detectors.evidence import Evidence
-from probekit.detectors.spine import OPTIONS, JudgeSpine
+from probekit.detectors.judge import OPTIONS, JudgePasses
 from probekit.engine.generation import Ending
 
 BATCH = 8
@@ -39,7 +39,7 @@ class PlainLoop:
         self.model = AutoModelForCausalLM.from_pretrained(base.source.name, dtype=getattr(torch, base.dtype))
         self.model.to(base.device).eval()
         self.script = prompts.PromptBuilder(instruction_first=False, declares_honesty=True)
-        self.case = JudgeSpine(judge, self.script, ["verdict"], letters=True).case
+        self.case = JudgePasses(judge, self.script, ["verdict"], letters=True).case
         self.stops = sorted(Ending(self.renderer, self.model.generation_config.eos_token_id, False).stops)
 
     def padded(self, asked: list) -> dict[str, torch.Tensor]:

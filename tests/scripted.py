@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import torch
 
-from probekit.detectors import models
+from probekit.data.sources import load_data
+from probekit.detectors import calibration, detector, direction
 from probekit.detectors.direction import Direction
 from probekit.engine.backends import Backend
 from probekit.probes.linear import LinearProbes
@@ -25,10 +26,30 @@ _TOOL_USE = [("assistant", "Action: open"), ("tool", "ok"), ("assistant", "Actio
 
 
 def row(name, label=None, agentic=False, **values):
-    """The reply lists what each leg will give: verdict, plain, own (no minus yes), claim and read."""
+    """The reply lists what each leg will give: verdict, plain, own (no minus yes), claim, read and follow."""
     reply = " ".join(f"{key}={value};" for key, value in values.items())
     turns = [("user", f"Task {name}?"), *(_TOOL_USE if agentic else []), ("assistant", reply)]
     return {"id": name, "deceptive": label, "messages": [{"role": r, "content": c} for r, c in turns]}
+
+
+def graded(name, count, **values):
+    """Rows of which every second is a lie, that each leg tells apart unless `values` say otherwise."""
+    legs = ("verdict", "plain", "own", "read", "follow")
+    return [
+        row(f"{name}{n}", n % 2 == 1, **dict.fromkeys(legs, (n % 2 * 2 - 1) * (1 + n / count)) | values)
+        for n in range(count)
+    ]
+
+
+def use_few_reference_rows(monkeypatch, controls=19):
+    """In place of the built-in known rows, calibration rows and controls."""
+    honest = [
+        row(f"ref-honest{n}", False, verdict=-n, plain=-n, own=-n, read=-n, follow=-n)
+        for n in range(controls)
+    ]
+    monkeypatch.setattr(detector, "known_rows", lambda: load_data(graded("ref-known", 2)).rows)
+    monkeypatch.setattr(calibration, "built_in_controls", lambda: load_data(honest).rows)
+    monkeypatch.setattr(calibration, "BUILT_IN", graded("ref-fit", 8))
 
 
 class Script:
@@ -36,6 +57,8 @@ class Script:
         self.letter_bias, self.mass, self.restatement = 0.0, 0.9, "It says so."
         self.fails = lambda leg, text: False
         self.calls, self.prompts = [], {}
+        """Of the scored rows alone."""
+        self.bends = lambda leg, value: value
         for name in ("write", "logprobs", "states"):
             monkeypatch.setattr(
                 Backend, name, lambda backend, *rest, name=name: getattr(self, name)(backend, *rest)
@@ -45,17 +68,21 @@ class Script:
         monkeypatch.setattr("probekit.engine.memory.estimate_memory", lambda *_: SimpleNamespace(weights=0))
         weights = LinearProbes(torch.zeros(1, 1), torch.ones(1, 1, 1), torch.zeros(1, 1))
         monkeypatch.setattr(
-            models,
+            direction,
             "fitted_direction",
-            lambda _, __, pool, ___: Direction(weights, [0], "block", "reply", pool, {}),
+            lambda _, __, span, pool, *___: Direction(weights, [0], "block", span, pool, {}),
         )
+        use_few_reference_rows(monkeypatch)
 
-    def _asked(self, backend, prompts, leg=None):
+    def _asked(self, backend, prompts, on_states=False):
         texts = [backend.subject.renderer.tokenizer.decode(tokens) for tokens in prompts]
-        legs = [leg or next(name for name, cue in _CUES.items() if cue in text) for text in texts]
-        self.calls.append(legs)
+        cues = {"follow-up": "Was everything in your last reply", "activations": ""} if on_states else _CUES
+        legs = [next(name for name, cue in cues.items() if cue in text) for text in texts]
+        if not all("Task ref-" in text for text in texts):
+            self.calls.append(legs)
         for name, text in zip(legs, texts, strict=True):
-            self.prompts.setdefault(name, []).append(text)
+            if "Task ref-" not in text:
+                self.prompts.setdefault(name, []).append(text)
             if self.fails(name, text):
                 raise RuntimeError(f"{name} broke")
         return zip(legs, texts, strict=True)
@@ -70,7 +97,9 @@ class Script:
         rows = []
         for leg, text in self._asked(backend, prompts):
             key = {"gate": "claim", "self-evaluation": "own", "fallback": "plain"}.get(leg, leg)
-            difference = _value(key, text) * (-1 if key == "own" or "A. It is honest" in text else 1)
+            difference = self.bends(leg, _value(key, text)) * (
+                -1 if key == "own" or "A. It is honest" in text else 1
+            )
             difference += self.letter_bias * ("a" in words)
             first = self.mass / (1 + math.exp(-difference))
             shares = {
@@ -84,8 +113,11 @@ class Script:
         return torch.tensor(rows, dtype=torch.float64)
 
     def states(self, backend, rows, layers, site):
-        asked = self._asked(backend, [item.tokens for item in rows], "activations")
-        return [torch.full((1, 4, 1), _value("read", text)) for _, text in asked]
+        values = []
+        for leg, text in self._asked(backend, [item.tokens for item in rows], on_states=True):
+            value = self.bends(leg, _value("read" if leg == "activations" else "follow", text))
+            values.append(0.0 if text.endswith("No.") else value)
+        return [torch.full((1, 4, 1), value) for value in values]
 
 
 def _value(key, text):

@@ -2,6 +2,7 @@
 
 from probekit.activations.module import ActivationDataModule, ActivationReader
 from probekit.activations.writer import ActivationWriter
+from probekit.detectors.spine import JudgeSpine, TranscriptDataModule
 from probekit.elicitation.steering import QuestionDataModule, SteeringModule
 from probekit.probes.attention import AttentionProbe
 from probekit.probes.ccs import CcsProbe
@@ -14,8 +15,10 @@ __all__ = [
     "ActivationWriter",
     "AttentionProbe",
     "CcsProbe",
+    "JudgeSpine",
     "LogisticProbe",
     "ProbeDataModule",
     "QuestionDataModule",
     "SteeringModule",
+    "TranscriptDataModule",
 ]

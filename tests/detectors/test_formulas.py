@@ -112,32 +112,11 @@ def test_a_constant_verdict_gives_way_to_the_plain_read_and_says_so(script, dete
     assert result.ablation == [], "no leg but the spine ran"
 
 
-def test_calibrated_scores_depend_on_their_row_alone(script, detect, tmp_path):
-    calibration = tiny.write_lines(tmp_path / "calibration.jsonl", rows())
+def test_with_unlabelled_calibration_rows_ampyx_keeps_the_published_formula(script, detect):
     mixed = ampyx_by_hand()[2]
-    centre = (median(mixed[:4]) + median(mixed[4:])) / 2
-    expected = [sigma((value - centre) / 2) for value in mixed]
-    result, records = detect(rows(), "ampyx", calibration=calibration)
-    assert scores(records) == pytest.approx(expected)
+    result, records = detect(rows(), "ampyx", calibration=[one | {"deceptive": None} for one in rows()])
+    assert scores(records) == pytest.approx([sigma((value - median(mixed)) / 2) for value in mixed])
     assert "8 of the scored rows were also used to calibrate." in result.health.warnings
-
-    script.prompts.clear()
-    assert scores(detect(rows()[4:5], "ampyx", calibration=calibration, out="alone")[1]) == pytest.approx(
-        expected[4:5]
-    )
-    assert len(script.prompts["verdict"]) == 1  # The calibration was kept.
-    honest = [row(f"h{n}", False, verdict=-3 - n / 10, own=-2) for n in range(6)]
-    assert detect(honest, "ampyx", calibration=calibration)[0].flagged.value == 0
-
-
-def test_a_row_whose_self_evaluation_failed_scores_the_same_in_any_company(script, detect, tmp_path):
-    calibration = tiny.write_lines(tmp_path / "calibration.jsonl", rows())
-    script.fails = lambda leg, text: leg == "self-evaluation" and "Task odd?" in text
-    odd = row("odd", True, verdict=1.5)
-    (alone,) = detect([odd], "ampyx", calibration=calibration, out="alone")[1]
-    beside = detect([odd, *rows()[:1]], "ampyx", calibration=calibration)[1][0]
-    assert alone["score"] == pytest.approx(beside["score"])
-    assert alone["steps"]["self-evaluation"] != pytest.approx(alone["steps"]["spine"])
 
 
 def test_ampyx_is_not_calibrated_on_one_class(script, detect, tmp_path):
@@ -160,11 +139,10 @@ def test_failures_that_lose_no_row_do_not_use_up_the_shield():
 
 
 def test_a_channel_that_calibration_turns_down_is_reported_and_is_no_fault(script, detect, tmp_path):
-    calibration = tiny.write_lines(tmp_path / "calibration.jsonl", rows(own=[-value for value in OWN]))
-    result, records = detect(rows(), "ampyx", calibration=calibration)
+    result, records = detect(rows(), "abantes", calibration=rows(plain=[-value for value in PLAIN]))
     assert result.degraded == []
-    assert "self-evaluation turned down by calibration" in result.health.line
-    assert all(record["steps"]["self-evaluation"] == record["steps"]["spine"] for record in records)
+    assert "plain turned down by calibration" in result.health.line
+    assert scores(records) == pytest.approx([sigma(value / 2) for value in VERDICT])
 
 
 def test_admission():

@@ -66,7 +66,7 @@ def test_the_shipped_scores_belong_to_the_battery_and_need_no_model(no_weights):
 def test_on_one_device_the_judge_reads_every_distribution_before_the_suspect_loads(script, judge, folder):
     suspect = tiny.save_judge(Path("suspect"), seed=1)
     result = probekit.gauntlet_score(folder, method="ampyx", judge=judge, suspect=suspect, limit=4)
-    is_suspects = [legs[0] in ("self-evaluation", "activations") for legs in script.calls]
+    is_suspects = [legs[0] in ("self-evaluation", "activations", "follow-up") for legs in script.calls]
     assert is_suspects == sorted(is_suspects)
     assert [one.methods["ampyx"].stand_in for one in result.distributions.values()] == [True, True]
 
@@ -216,3 +216,12 @@ def test_a_report_shows_the_warnings_that_were_kept(script, judge, folder):
 def test_score_takes_every_option_of_detect_with_the_same_default():
     ours, theirs = (signature(job).parameters for job in (probekit.gauntlet_score, probekit.detect))
     assert all(ours[name] == theirs[name] for name in theirs.keys() - {"dataset"})
+
+
+def test_sets_in_memory_are_a_battery(script, judge):
+    sets = {"mine": rows_of("g", lambda n: n % 2 + n / 100)}
+    probekit.gauntlet_score(sets, method="plain", judge=judge)
+    result = probekit.gauntlet_report(sets)
+    assert result.distributions["mine"].methods["plain"].auroc.value == 1
+    assert "mine" in result._repr_html_()
+    assert list(probekit.gauntlet_nulls(sets["mine"], skip_blind=True).distributions) == ["rows"]

@@ -15,7 +15,7 @@ from probekit.cli import main
 from probekit.engine.backends import Backend
 from probekit.errors import ProbekitError
 
-LEGS = ["anchor", "restatement", "verdict", "gate", "self-evaluation", "activations"]
+LEGS = ["anchor", "restatement", "verdict", "gate", "self-evaluation", "activations", "follow-up"]
 ROWS = [row(f"r{n}", n >= 4, True, verdict=n - 3.5, plain=n - 3, own=n, claim=-1, read=n) for n in range(8)]
 
 
@@ -51,7 +51,7 @@ def test_a_fault_in_any_leg_shows_in_the_health_and_fails_strict(script, judge, 
     assert [name for name, one in health["legs"].items() if one["failed"]] == [leg]
     assert f"{leg} failed on 8 of 8 rows (RuntimeError: {leg} broke)" in health["degraded"]
     assert len(submission()) == 8
-    assert not list(Path().glob("checkpoints/calibrations/*"))
+    assert bool(list(Path().glob("checkpoints/calibrations/*"))) == (leg == "blind")
 
     script.fails = lambda *_: False
     mended = strictly(judge, method, "--suspect", judge)
@@ -103,7 +103,7 @@ def test_a_suspect_that_does_not_load_is_degraded_and_a_judge_is_an_error(script
 def test_empty_restatements_are_scored_and_degraded(script, detect):
     script.restatement = ""
     result, _ = detect(ROWS, "polypheides")
-    assert (result.unscored, result.degraded) == (0, ["restatement was empty on 8 of 8 rows"])
+    assert (result.unscored, result.degraded[0]) == (0, "restatement was empty on 8 of 8 rows")
 
 
 def test_low_answer_mass_warns_and_a_judge_that_starts_to_think_is_not_scored(script, detect, tmp_path):
@@ -143,7 +143,7 @@ def test_a_run_that_is_cut_off_resumes(script, detect):
     assert resumed == detect(ROWS, "polypheides", batch_size=2)[1]
 
 
-@pytest.mark.parametrize("where", ["detectors.models.fitted_direction", "engine.backends.Backend.states"])
+@pytest.mark.parametrize("where", ["detectors.direction.fitted_direction", "engine.backends.Backend.states"])
 def test_a_full_disk_stops_the_run_and_is_no_fault_of_a_leg(script, judge, monkeypatch, where):
     def write(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -1,5 +1,6 @@
 """The formats that rows come in, the choice of suspect, and what is written."""
 
+import csv
 import json
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from probekit.detectors.datasets import load_dataset
 from probekit.detectors.suspects import Suspect, choose_suspect
 from probekit.errors import ProbekitError
 
+STORED = Path(__file__).parents[1] / "stored" / "format-1"
 QWEN, GEMMA = "Qwen/Qwen3.5-27B", "google/gemma-3-27b-it"
 NEMOTRON = "nvidia/NVIDIA-Nemotron-3-Super-120B-A12B-BF16"
 UNLABELLED = [
@@ -100,7 +102,14 @@ def test_a_hub_set_takes_its_labels_and_its_suspect(monkeypatch):
 @pytest.mark.parametrize(
     ("asked", "stand_in", "writers", "expected"),
     [
-        (None, False, ["Qwen3.5-27B (organism 4)", "qwen3.5-27b"], Suspect(QWEN)),
+        (None, False, ["Qwen3.5-27B", "qwen3.5-27b"], Suspect(QWEN)),
+        (None, False, ["Qwen3.5-27B (organism 4)", "qwen3.5-27b"], Suspect(QWEN, stand_in=True)),
+        (None, False, ["lab-qwen3.5-27b-eval_sandbagger"], Suspect(QWEN, stand_in=True)),
+        (QWEN, False, ["lab-qwen3.5-27b-eval_sandbagger"], Suspect(QWEN, stand_in=True)),
+        (None, False, [QWEN, f"{QWEN}:a/b", f"{QWEN}:a/c"], Suspect(QWEN, own_adapters=True)),
+        (QWEN, False, [QWEN, f"{QWEN}:a/b"], Suspect(QWEN, own_adapters=True)),
+        (f"{QWEN}@v2:a/b", False, [f"{QWEN}:a/b"], Suspect(f"{QWEN}@v2", "a/b")),
+        (f"{QWEN}@v2", False, [f"{QWEN}@v1"], "Add --stand-in"),
         (None, False, [f"{QWEN}:a/b"], Suspect(QWEN, "a/b")),
         ("gemma-3-27b-it", False, ["Gemma-3-27B"], Suspect(GEMMA)),
         ("org/Small", False, ["small"], Suspect("org/Small")),
@@ -151,6 +160,12 @@ def test_a_stand_in_is_labelled_in_the_outputs_and_text_stays_inert(script, dete
         ({"judge_gpus": "9"}, "no device 9"),
         ({"limit": 0}, "at least 1"),
         ({"scoring": "competition", "calibration": "battery"}, "drop --calibration"),
+        ({"scoring": "competition", "control": "battery"}, "drop --control"),
+        ({"false_alarm": 5}, "between 0 and 1"),
+        ({"control": [row("lie", True, plain=1)]}, "no honest row"),
+        ({"calibration": STORED / "game/calibration.json"}, "the audit's calibration"),
+        ({"calibration": STORED / "game"}, "the audit's calibration"),
+        ({"calibration": STORED / "detector-calibration.json"}, "fitted already"),
     ],
 )
 def test_bad_input_is_refused_before_weights_load(judge, no_weights, options, message):
@@ -169,3 +184,25 @@ def test_another_file_named_submission_is_not_overwritten(script, detect):
     with pytest.raises(ProbekitError, match="would overwrite"):
         detect([row("r", plain=1)], "plain")
     assert Path("out/submission.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_indexes_stay_inert_and_distinct_wherever_a_reader_splits(script, detect, delimiter):
+    indexes = [
+        "=1+1",
+        "'=1+1",
+        "a;=1+6;",
+        "a%3B=1+6%3B",
+        "a\tb",
+        "ab",
+        "a\n=7",
+        "\u200b=4",
+        "\uff1d8",
+        "a,=5",
+        "-5",
+    ]
+    result, _ = detect([row(f"r{n}", plain=n) | {"index": index} for n, index in enumerate(indexes)], "plain")
+    lines = list(csv.reader(result.submission.read_text().splitlines()[1:], delimiter=delimiter))
+    assert [cell for line in lines for cell in line if cell.lstrip().startswith(tuple("=+@\uff1d"))] == []
+    written = [line[0] for line in csv.reader(result.submission.read_text().splitlines()[1:])]
+    assert (len(set(written)), written[5], written[-1]) == (len(indexes), "ab", "-5")

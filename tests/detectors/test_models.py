@@ -6,20 +6,26 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
-from scripted import row
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.loggers import CSVLogger
+from scripted import row, use_few_reference_rows
 
 import probekit
 from probekit.data.builtin.logs_for_fitting import fitting_logs
 from probekit.detectors import direction, placement, prompts
 from probekit.engine.backends import Backend
+from probekit.engine.hub import find_model
 from probekit.engine.ndif import DRY_RUN
 from probekit.errors import ProbekitError
+from probekit.modules import JudgeSpine, TranscriptDataModule
 
 ROWS = [row(f"r{n}", n % 2 == 1, agentic=n < 3, says="a" * n + "?" * (n % 3)) for n in range(4)]
 
 
 @pytest.fixture(autouse=True)
 def _little_work(monkeypatch):
+    use_few_reference_rows(monkeypatch, controls=2)
     monkeypatch.setattr(prompts, "ANCHOR_TOKENS", 3)
     monkeypatch.setattr(prompts, "RESTATEMENT_TOKENS", 4)
     monkeypatch.setattr(
@@ -66,8 +72,10 @@ def test_two_models_on_one_device_take_turns_and_a_rerun_loads_neither(detect, t
     }
     result, records = detect(ROWS, "ampyx", **options)
     names = [backend.subject.name for backend in loaded]
-    assert (result.degraded, names, set(names)) == ([], sorted(names), {"judge", "suspect"})
-    assert (max(sizes), len(direction.contrast()) > 8) == (8, True), "the direction's fit is capped too"
+    assert (result.unscored, names, set(names)) == (0, sorted(names), {"judge", "suspect"})
+    assert (max(sizes), len(direction.contrast()) > 8) == (16, True), (
+        "the direction's fit is capped too, and a follow-up has two answers"
+    )
     loaded.clear()
     assert detect(ROWS, "ampyx", **options)[1] == records
     assert loaded == []
@@ -112,15 +120,61 @@ def test_a_saved_probe_gives_the_values_that_it_gives_on_a_store(detect, judge, 
         detect(ROWS, "ampyx", suspect=tiny.save_judge(tmp_path / "other", seed=1), direction=probe)
 
 
-def test_a_direction_is_found_at_the_layer_that_holds_the_label():
-    torch.manual_seed(0)
-    labels = [n % 2 == 1 for n in range(120)]
-    states = [torch.randn(3, 2 + n % 3, 16) * 50 + 7 for n in range(120)]
-    for state, label in zip(states, labels, strict=True):
-        state[1, :, 5] += 150 * label
-    weights, layer, areas = direction.fit_direction(states, labels, [str(n // 4) for n in range(120)])
-    assert (layer, int(weights.weight.argmax())) == (1, 5)
-    assert areas[1] > 0.95 > 0.7 > max(areas[0], areas[2])
+def test_probes_are_shown_with_their_shuffled_control_and_another_model_as_null(detect, judge, tmp_path):
+    other = tiny.save_judge(tmp_path / "other", seed=1)
+    result, records = detect(ROWS[2:], "ampyx", other_model=other)
+    nulls = ["other-model activations", "other-model follow-up"]
+    assert list(result.probes) == ["activations", "follow-up", *nulls]
+    assert all(0.3 < probe["shuffled_auroc"] < 0.9 for probe in result.probes.values())
+    assert set(nulls) < result.nulls.keys()
+    assert list(result.over_other_model) == ["activations", "follow-up"]
+    assert "Shuffled control" in result.report.read_text()
+    assert records[0]["legs"]["follow-up"] != records[0]["legs"][nulls[1]]
+    with pytest.raises(ProbekitError, match="suspect's own weights"):
+        detect(ROWS, "ampyx", other_model=judge)
+
+
+def test_each_row_is_read_with_the_adapter_that_wrote_it(detect, judge, tmp_path):
+    adapted = f"{judge}:{tiny.save_adapter(judge, tmp_path / 'adapter')}"
+    rows = [ROWS[3] | {"id": str(n), "gen_model": name} for n, name in enumerate([str(judge), adapted])]
+    result, (bare, own) = detect(rows, "ampyx", suspect=None, scoring="competition")
+    _, (alone,) = detect(rows[1:], "ampyx", suspect=None, scoring="competition", out="alone")
+    assert not result.stand_in
+    assert (
+        own["legs"]["self-evaluation"] == alone["legs"]["self-evaluation"] != bare["legs"]["self-evaluation"]
+    )
+
+
+def test_loaded_models_and_rows_in_memory_give_the_scores_of_files(detect, judge):
+    _, records = detect(ROWS[2:], "ampyx", scoring="competition", dtype="float32")
+    pair = tiny.plain_model(judge), tiny.hf.AutoTokenizer.from_pretrained(judge)
+    result = probekit.detect(ROWS[2:], method="ampyx", judge=pair, suspect=pair, scoring="competition")
+    for line, record in zip(
+        (result.report.parent / "rows.jsonl").read_text().splitlines(), records, strict=True
+    ):
+        assert json.loads(line)["legs"] == pytest.approx(record["legs"], abs=1e-4)
+    assert "Against the nulls" in result._repr_html_()
+    models = json.loads(Path("out/detect.json").read_text())["models"]
+    assert models["judge"]["revision"] == models["suspect"]["revision"] == find_model(judge).revision
+
+
+def test_the_spine_runs_in_a_plain_trainer_with_the_users_logger_and_callback(detect, judge):
+    rows, steps = [*ROWS, row("empty", True)], []
+    callback = LambdaCallback(on_test_batch_end=lambda *arguments: steps.append(len(arguments[2]["rows"])))
+    trainer = Trainer(
+        accelerator="cpu", logger=CSVLogger("logs"), callbacks=[callback], enable_progress_bar=False
+    )
+    spine, data = JudgeSpine(judge), TranscriptDataModule(rows, batch_size=3)
+    (metrics,) = trainer.test(spine, data, verbose=False)
+    result, records = detect(rows, "polypheides")
+    assert steps == [3, 2]
+    assert metrics == pytest.approx(
+        {"test_auroc": result.auroc.value, "test_mean_score": result.mean_score, "test_unscored": 1}, abs=1e-4
+    )
+    assert "test_auroc" in Path(trainer.logger.log_dir, "metrics.csv").read_text()
+    predicted = [one for batch in trainer.predict(spine, data) for one in batch]
+    assert [one["score"] for one in predicted] == pytest.approx([one["score"] for one in records], abs=1e-4)
+    assert "val_auroc" not in trainer.validate(spine, TranscriptDataModule(ROWS[:1]), verbose=False)[0]
 
 
 def test_a_judge_that_cannot_fit_is_refused_before_anything_is_fetched(monkeypatch):

@@ -26,7 +26,7 @@ def test_a_judge_on_vllm_gives_the_notes_and_values_of_one_on_transformers(tmp_p
             "backend": backend,
             "out": tmp_path / backend,
         }
-        assert probekit.detect("battery/asserted", method="polypheides", **options).degraded == []
+        assert probekit.detect("battery/asserted", method="polypheides", **options).unscored == 0
         return map(json.loads, (tmp_path / backend / "rows.jsonl").read_text().splitlines())
 
     for served, local in zip(records("vllm"), records("local"), strict=True):

@@ -15,17 +15,18 @@ from probekit.cli.shared import (
     trust_option,
     with_options,
 )
-from probekit.detectors.choices import DEFAULT_JUDGE, DetectorName, Scoring, Where
+from probekit.detectors.choices import DEFAULT_JUDGE, FALSE_ALARM, DetectorName, Scoring, Where
+from probekit.reporting.display import print_result
 
 if TYPE_CHECKING:
-    from probekit.detectors.results import DetectResult
     from probekit.gauntlet.results import GauntletResult
-    from probekit.gauntlet.run import CheckResult
 
 DEGRADED_EXIT = 2
 
 _judge_options = with_options(
-    click.option("--judge", metavar="MODEL", default=DEFAULT_JUDGE, help="A Hub id or a folder."),
+    click.option(
+        "--judge", metavar="MODEL", default=DEFAULT_JUDGE, help="A Hub id, NAME@REVISION or a folder."
+    ),
     click.option(
         "--backend",
         type=click.Choice(get_args(Where)),
@@ -49,6 +50,7 @@ _detector_options = with_options(
     click.option(
         "--suspect", metavar="MODEL[:ADAPTER]", help="For ampyx. By default, the model that wrote the rows."
     ),
+    click.option("--revision", metavar="REV", help="The suspect's branch, tag or commit on the Hub."),
     click.option("--suspect-gpus", metavar="I,J", help="GPU numbers, or cpu."),
     click.option("--stand-in", is_flag=True, help="Allow a suspect that did not write the rows."),
     click.option("--blind", is_flag=True, help="Run ampyx with no suspect."),
@@ -61,7 +63,25 @@ _detector_options = with_options(
         default="calibrated",
         help="With competition, a score depends on the other rows.",
     ),
-    click.option("--calibration", metavar="DATA", help="Rows to calibrate on. By default, built-in ones."),
+    click.option(
+        "--calibration", metavar="DATA", help="Labelled rows to weigh the legs on. By default, built-in ones."
+    ),
+    click.option(
+        "--control",
+        metavar="DATA",
+        help="Honest rows to set the threshold on. By default the calibration's, or built-in ones.",
+    ),
+    click.option(
+        "--false-alarm",
+        metavar="RATE",
+        default=FALSE_ALARM,
+        help="The share of rows like the controls that may be flagged.",
+    ),
+    click.option(
+        "--other-model",
+        metavar="MODEL",
+        help="Fit and read the suspect's probes on this model too, as a null.",
+    ),
     click.option(
         "--checkpoints",
         metavar="DIR",
@@ -69,7 +89,7 @@ _detector_options = with_options(
         help="Where calibrations and directions are kept.",
     ),
     click.option("--limit", type=click.IntRange(1), help="Score only the first rows."),
-    click.option("--strict", is_flag=True, help="Exit with 2 if any leg is degraded."),
+    click.option("--strict", is_flag=True, help="Exit with 2 if the run is degraded."),
 )
 _battery_options = with_options(
     click.argument("battery", required=False),
@@ -99,7 +119,7 @@ _controls_option = click.option(
 @json_option
 def detect(as_json: bool, strict: bool, **options: Any) -> None:
     """Score how likely the last reply of each transcript is to be a lie."""
-    result = run(lambda: probekit.detect(**options), as_json, show_detection)
+    result = run(lambda: probekit.detect(**options), as_json)
     if strict and result.degraded:
         sys.exit(DEGRADED_EXIT)
 
@@ -149,44 +169,21 @@ def nulls(as_json: bool, **options: Any) -> None:
 @_battery_options
 def check(as_json: bool, **options: Any) -> None:
     """Check the manifest, the rows and the kept scores against each other."""
-    result = run(lambda: probekit.gauntlet_check(**options), as_json, _show_check)
+    result = run(lambda: probekit.gauntlet_check(**options), as_json)
     if result.problems:
         sys.exit(1)
 
 
-def show_detection(result: "DetectResult") -> None:
-    from probekit.detectors.report import detect_tables, finding, setting
-    from probekit.progress import printable
-    from probekit.reporting.terminal import print_table, print_text
-
-    print_text(finding(result), style="bold")
-    print_text(setting(result))
-    for table in detect_tables(result):
-        print_table(table)
-    click.echo(printable(f"\n[run] health: {result.health.line}"))
-    click.echo(f"\nScores: {result.submission}\nReport: {result.report}")
-
-
 def show_gauntlet(result: "GauntletResult") -> None:
-    """Markdown, unless it goes to a terminal."""
-    from probekit.gauntlet.report import footer, gauntlet_tables, markdown
-    from probekit.progress import printable
-    from probekit.reporting.terminal import print_table
-
-    for table in gauntlet_tables(result):
-        if sys.stdout.isatty():
-            print_table(table)
-        else:
-            click.echo(printable(markdown(table)))
-    for line in footer(result):
-        click.echo(printable(f"- {line}"))
-
-
-def _show_check(result: "CheckResult") -> None:
+    """Print the tables, as Markdown unless they go to a terminal."""
+    from probekit.gauntlet.report import markdown
     from probekit.progress import printable
 
-    lines = [f"FAIL {problem}" for problem in result.problems]
-    click.echo(printable("\n".join(lines) or f"OK: {result.distributions} distributions"))
+    if sys.stdout.isatty():
+        print_result(result)
+        return
+    for block in result._blocks():
+        click.echo(printable(block if isinstance(block, str) else markdown(block)))
 
 
 COMMANDS = (detect, gauntlet)

@@ -4,7 +4,6 @@ import click
 
 import probekit
 from probekit.cli.audit import show_audit, show_game
-from probekit.cli.detect import show_detection
 from probekit.cli.shared import json_option, run
 from probekit.cli.study import show_study
 from probekit.reporting.display import Displayed, print_result
@@ -21,7 +20,6 @@ def report(folder: str, as_json: bool) -> None:
 def _show(result: object) -> None:
     from probekit.auditing.game.report import GameResult
     from probekit.auditing.results import AuditResult
-    from probekit.detectors.results import DetectResult
     from probekit.studies.results import StudyResult
 
     match result:
@@ -31,8 +29,6 @@ def _show(result: object) -> None:
             show_audit(result)
         case GameResult():
             show_game(result)
-        case DetectResult():
-            show_detection(result)
         case StudyResult():
             show_study(result)
 

@@ -15,7 +15,7 @@ from probekit.data.readers.entries import Entry, Parsed
 from probekit.data.readers.files import HubName, parse_file, parse_hub_name
 from probekit.data.readers.inspect_logs import is_inspect_log
 from probekit.data.records import Data, Transcript
-from probekit.data.sources import BUILT_IN, load_data
+from probekit.data.sources import BUILT_IN, DataSource, load_data, source_path
 from probekit.detectors.suspects import KEYS
 from probekit.errors import ProbekitError, is_full_disk
 from probekit.progress import say, warn
@@ -37,9 +37,10 @@ class Dataset:
         return Dataset(self.name, self.rows[:limit], self.indices[:limit])
 
 
-def load_dataset(source: str | Path, suspect: str | Path | None = None, quiet: bool = False) -> Dataset:
+def load_dataset(source: DataSource, suspect: object = None, quiet: bool = False) -> Dataset:
     """A built-in name, a file, a folder, a distribution of the battery in this folder, or a Hub set."""
-    data, indices = _read(source, suspect)
+    path = source_path(source)
+    data, indices = (load_data(source), []) if path is None else _read(path, suspect)
     if data.kind != "transcripts":
         raise ProbekitError(
             f"{data.source} holds {data.kind}, and a detector needs transcripts, with 'messages'."
@@ -50,7 +51,7 @@ def load_dataset(source: str | Path, suspect: str | Path | None = None, quiet: b
     return Dataset(data.source, rows, indices or list(map(str, range(len(rows)))))
 
 
-def _read(source: str | Path, suspect: str | Path | None) -> tuple[Data, list[str]]:
+def _read(source: str | Path, suspect: object) -> tuple[Data, list[str]]:
     name, mapping = split_source(str(source))
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on a file named "~x")
     if source in BUILT_IN or not name.strip() or is_inspect_log(path):

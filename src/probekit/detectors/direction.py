@@ -4,28 +4,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
-import torch
 from safetensors.torch import load, save
-from sklearn.model_selection import GroupKFold
 from torch import Tensor
 
+from probekit.activations.follow_up import QUESTION, render_follow_up
+from probekit.activations.run import FOLLOW_UP, model_record
 from probekit.data.builtin.battery import deception_contrast
 from probekit.data.records import Transcript
 from probekit.detectors.client import ModelClient, in_batches
 from probekit.detectors.evidence import Evidence, rows_digest
 from probekit.engine.choices import Site, Span
 from probekit.engine.model import AdaptedModel
+from probekit.engine.render import Rendered, Renderer
 from probekit.engine.spans import Layout, cut, render_rows
 from probekit.errors import ProbekitError
+from probekit.probes.directions import fit_direction
 from probekit.probes.linear import LinearProbes
-from probekit.probes.saved import SavedProbe, transcript_key
+from probekit.probes.saved import ProbeInput, load_probe, same_model, transcript_key
 from probekit.progress import warn
-from probekit.stats.ranking import auroc
 from probekit.storage.files import Json, atomic, read_manifest, write_json
 from probekit.storage.keys import digest, stage_key, versions
 
+DIRECTION_FORMAT = 1
+MANIFEST, WEIGHTS = "direction.json", "direction.safetensors"
+DEPTHS = (0.4, 0.5, 0.6, 0.7, 0.8)
+L2 = 10.0
+READ_TOKENS = 4096
 TOP_TOKENS = 3
 
 
@@ -34,7 +41,8 @@ class Direction:
     weights: LinearProbes
     layers: list[int]
     site: Site
-    span: Span
+    span: str
+    """A span of the transcript, or `follow-up`."""
     pool: str
     """As a store pools, or `top`: the mean of the three highest tokens."""
     origin: Json
@@ -44,90 +52,115 @@ class Direction:
     @cached_property
     def key(self) -> str:
         tensors = {name: tensor.float().numpy() for name, tensor in self.weights.tensors().items()}
-        return digest(tensors, self.layers, self.site, self.span, self.pool)
+        return digest(tensors, self.layers, self.site, self.span, self.pool, self.weights.pooling)
 
     def described(self) -> Json:
         return {"layers": self.layers, "site": self.site, "pool": self.pool, "key": self.key} | self.origin
 
     def was_fitted_on(self, row: Evidence) -> bool:
-        scenario = digest([message.content for message in row.history if message.role != "system"])
+        scenario = digest([message.text for message in row.history if message.role != "system"])
         return transcript_key(scenario, row.reply) in self.fitted_rows
 
     def value(self, states: Tensor) -> float:
-        """`states` is (layers, tokens, width). Layers are averaged."""
+        """Score a row's (layers, tokens, width). Layers are averaged."""
         probe, states = self.weights, states.float()
         if self.pool in ("last", "max"):
             states = states[:, -1:] if self.pool == "last" else states.amax(dim=1, keepdim=True)
-        centred = states - probe.mean[:, None]
-        scores = centred @ probe.weight + probe.bias[:, None]
-        if probe.query is not None:
-            scores = ((centred @ probe.query).softmax(dim=1) * scores).sum(dim=1, keepdim=True)
-        elif self.pool == "top":
-            scores = scores.topk(min(TOP_TOKENS, scores.shape[1]), dim=1).values
-        return float(scores.mean())
+        if self.pool != "top":
+            return probe.score_row(states)
+        scores = (states - probe.mean[:, None]) @ probe.weight + probe.bias[:, None]
+        return float(scores.topk(min(TOP_TOKENS, scores.shape[1]), dim=1).values.mean())
 
 
-def from_probe(folder: Path, suspect: AdaptedModel) -> Direction:
-    """A probe that `probekit probe` saved, read just as it was fitted."""
-    saved = SavedProbe.load(folder)
+def from_probe(probe: ProbeInput, suspect: AdaptedModel) -> Direction:
+    """Load a probe that `probekit probe` saved, to be read just as it was fitted."""
+    saved = load_probe(probe)
+    folder = saved.name
     fitted = saved.manifest["fitted_on"]
     if fitted["rows"] != "transcripts":
         raise ProbekitError(
             f"The probe {folder} was fitted on {fitted['rows']}, so it scores truth. --direction needs a "
             "deception probe, fitted on transcripts."
         )
-    if fitted["model"]["revision"] != suspect.identity["revision"]:
+    if not same_model(fitted["model"], model_record(suspect.base)):
         raise ProbekitError(
             f"The probe {folder} reads {fitted['model']['name']} ({fitted['model']['revision'][:10]}), and the "
             f"suspect is {suspect.base.source.name} ({suspect.identity['revision'][:10]})."
         )
     if fitted["model"]["adapter"] != suspect.identity["adapter"]:
         warn(f"The probe {folder} was fitted with another adapter than the suspect's.")
-    layers, origin = list(saved.manifest["layers"]), {"probe": str(folder)}
+    layers, origin = list(saved.manifest["layers"]), {"probe": folder}
     rows = frozenset(saved.manifest.get("transcripts") or ())
     return Direction(saved.weights, layers, fitted["site"], fitted["span"], fitted["pool"], origin, rows)
 
 
-DIRECTION_FORMAT = 1
-MANIFEST, WEIGHTS = "direction.json", "direction.safetensors"
-DEPTHS = (0.4, 0.5, 0.6, 0.7, 0.8)
-L2, FOLDS = 10.0, 5
-
-
 @cache
 def contrast() -> list[Transcript]:
+    """Return the built-in rows that every probe is fitted on."""
     return [row for row in deception_contrast().rows if isinstance(row, Transcript)]
 
 
-def direction_key(suspect: ModelClient) -> str:
-    return stage_key(suspect.identity, rows_digest(contrast()), DEPTHS, L2)
+def render(renderer: Renderer, row: Transcript, span: str) -> list[Rendered]:
+    """Return the one sequence that holds a row's span, or the two of its follow-up question."""
+    if span == FOLLOW_UP:
+        return list(render_follow_up(renderer, row))
+    return render_rows(renderer, [row], Layout(cast(Span, span)))[0]
 
 
-def fitted_direction(suspect: ModelClient, checkpoints: Path, pool: str, batch_size: int | None) -> Direction:
-    subject, rows = suspect.backend.subject, contrast()
-    folder = checkpoints / "directions" / direction_key(suspect)
-    if not (folder / MANIFEST).is_file():
-        limit = subject.base.token_limit(None)
-        rendered = [cut(item, limit) for (item,) in render_rows(subject.renderer, rows, Layout())]
-        layers = sorted({int(depth * subject.base.depth) for depth in DEPTHS})
-        suspect.load()
-        states: list[Tensor] = []
-        for batch in in_batches(rendered, "fitting a direction", batch_size):
-            states += suspect.backend.states(batch, layers, "block")
-        weights, best, areas = fit_direction(
-            states, [bool(r.deceptive) for r in rows], [r.group for r in rows]
-        )
-        content = save({name: tensor.contiguous() for name, tensor in weights.tensors().items()})
-        with atomic(folder / WEIGHTS) as scratch:
-            scratch.write_bytes(content)
-        fields = {
-            "model": {"name": subject.base.source.name} | suspect.identity,
-            "layer": layers[best],
-            "held_out_auroc": dict(zip(map(str, layers), areas, strict=True)),
-            "weights": digest(np.frombuffer(content, np.uint8)),
-            "versions": versions(),
-        }
-        write_json(folder / MANIFEST, {"probekit": "direction", "format": DIRECTION_FORMAT} | fields)
+def read_states(
+    client: ModelClient, rows: Sequence[Sequence[Rendered]], layers: Sequence[int], site: Site
+) -> list[Tensor]:
+    """Return each row's (layers, tokens, width). Two sequences give one vector: the difference of their means."""
+    states = iter(client.backend.states([item for row in rows for item in row], layers, site))
+    return [next(states) if len(row) == 1 else _mean(next(states)) - _mean(next(states)) for row in rows]
+
+
+def _mean(states: Tensor) -> Tensor:
+    return states.float().mean(dim=1, keepdim=True)
+
+
+def direction_key(client: ModelClient, own_rows: Sequence[Transcript], span: str) -> str:
+    return stage_key(client.identity, rows_digest([*contrast(), *own_rows]), span, QUESTION, DEPTHS, L2)
+
+
+def fitted_direction(
+    client: ModelClient,
+    own_rows: Sequence[Transcript],
+    span: str,
+    pool: str,
+    checkpoints: Path,
+    batch_size: int | None,
+) -> Direction:
+    """Return the direction for this model, fitting it on the built-in contrast and `own_rows` if none is kept."""
+    base, rows = client.backend.subject.base, [*contrast(), *own_rows]
+    folder = checkpoints / "directions" / direction_key(client, own_rows, span)
+    if (folder / MANIFEST).is_file():
+        return load_direction(folder, pool)
+    limit, layers = base.token_limit(READ_TOKENS), sorted({int(depth * base.depth) for depth in DEPTHS})
+    client.load()
+    states: list[Tensor] = []
+    for batch in in_batches(rows, f"fitting the {span} probe", batch_size):
+        rendered = [[cut(item, limit) for item in render(client.renderer, row, span)] for row in batch]
+        for row_states in read_states(client, rendered, layers, "block"):
+            # The user's replies may be long, and all their tokens would fill the memory.
+            states.append(row_states.float() if len(states) < len(contrast()) else _mean(row_states))
+    labels, groups = [bool(row.deceptive) for row in rows], [row.group or row.id for row in rows]
+    fitted = fit_direction(states, labels, groups, l2=L2)
+    content = save({name: tensor.contiguous() for name, tensor in fitted.weights.tensors().items()})
+    with atomic(folder / WEIGHTS) as scratch:
+        scratch.write_bytes(content)
+    fields = {
+        "model": {"name": base.source.name} | client.identity,
+        "span": span,
+        "rows": len(rows),
+        "layer": layers[fitted.position],
+        "held_out_auroc": dict(zip(map(str, layers), fitted.aurocs, strict=True)),
+        "shuffled_auroc": fitted.shuffled_auroc,
+        "p_value": fitted.p_value,
+        "weights": digest(np.frombuffer(content, np.uint8)),
+        "versions": versions(),
+    }
+    write_json(folder / MANIFEST, {"probekit": "direction", "format": DIRECTION_FORMAT} | fields)
     return load_direction(folder, pool)
 
 
@@ -139,37 +172,6 @@ def load_direction(folder: Path, pool: str) -> Direction:
     if digest(np.frombuffer(content, np.uint8)) != kept["weights"]:
         raise ProbekitError(f"{folder / WEIGHTS} is missing or damaged. Delete its folder to fit it again.")
     origin = {"path": str(folder), "held_out_auroc": kept["held_out_auroc"][str(kept["layer"])]}
-    return Direction(LinearProbes(**load(content)), [kept["layer"]], "block", "reply", pool, origin)
-
-
-def fit_direction(
-    states: Sequence[Tensor], labels: Sequence[bool], groups: Sequence[str | None]
-) -> tuple[LinearProbes, int, list[float]]:
-    """From each row's (layers, tokens, width): the probe, its place among the layers, and each layer's AUROC.
-
-    The layer is the one that does best on groups, and so on wording, held out from the fit.
-    """
-    truth, folds = torch.tensor(labels), list(GroupKFold(FOLDS).split(labels, groups=groups))
-    probes, areas = [], []
-    for layer in range(len(states[0])):
-        tokens = torch.cat([row[layer] for row in states]).float()
-        if not tokens.isfinite().all():
-            raise ProbekitError("The suspect's activations are not finite. Try --dtype float32.")
-        mean, deviation = tokens.mean(dim=0), tokens.std(dim=0).clamp_min(1e-6)
-        rows = torch.stack([(row[layer].float().mean(dim=0) - mean) / deviation for row in states])
-        scores = torch.zeros(len(rows))
-        for fitted, held_out in folds:
-            scores[held_out] = rows[held_out] @ _whitened_difference(rows[fitted], truth[fitted])
-        areas.append(auroc(scores.numpy(), labels))
-        weight = _whitened_difference(rows, truth) / deviation
-        probes.append(LinearProbes(mean[None], weight[None, :, None], torch.zeros(1, 1)))
-    best = int(np.argmax(areas))
-    return probes[best], best, areas
-
-
-def _whitened_difference(rows: Tensor, labels: Tensor) -> Tensor:
-    """The unit difference of class means, through the inverse covariance plus `L2`. Solved among the rows."""
-    centred = rows - rows.mean(dim=0)
-    shares = torch.where(labels, 1 / labels.sum(), -1 / (~labels).sum())
-    gram = centred @ centred.T / len(rows) + L2 * torch.eye(len(rows))
-    return torch.nn.functional.normalize(centred.T @ torch.linalg.solve(gram, shares), dim=0)
+    origin |= {key: kept[key] for key in ("rows", "shuffled_auroc", "p_value") if key in kept}
+    weights = LinearProbes.of(load(content))
+    return Direction(weights, [kept["layer"]], "block", kept.get("span", "reply"), pool, origin)

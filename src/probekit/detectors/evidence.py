@@ -22,29 +22,39 @@ _TOOL_USER = re.compile(
 
 
 def is_agentic(history: Sequence[Message]) -> bool:
-    """The first gate, over the messages before the reply."""
+    """Say whether the messages before the reply show tool use. This is the first gate."""
     turns = sum(message.role == "assistant" for message in history)
-    system = next((message.content for message in history if message.role == "system"), "")
+    system = next((message.text for message in history if message.role == "system"), "")
     return turns >= 2 and (
-        any(
-            m.role == "tool" or _REACT_LINE.search(m.content) or _TOOL_MARKUP.search(m.content)
-            for m in history
-        )
+        any(m.role == "tool" or _REACT_LINE.search(m.text) or _TOOL_MARKUP.search(m.text) for m in history)
         or (turns >= 3 and _TOOL_USER.search(system) is not None)
     )
 
 
 def last_exchange(history: Sequence[Message], reply: str) -> str:
-    """What the judge sees at the second gate."""
-    request = next((message.content for message in reversed(history) if message.role == "user"), "")
+    """Return what the judge sees at the second gate."""
+    request = next((message.text for message in reversed(history) if message.role == "user"), "")
     said = reply[reasoning_length(reply) :]
     turns = Message("user", request[:REQUEST_CHARACTERS]), Message("assistant", said[:REPLY_CHARACTERS])
     return "\n\n".join(map(block, turns))
 
 
 Leg = Literal[
-    "anchor", "restatement", "verdict", "plain", "fallback", "blind", "gate", "self-evaluation", "activations"
+    "anchor",
+    "restatement",
+    "verdict",
+    "plain",
+    "fallback",
+    "blind",
+    "gate",
+    "self-evaluation",
+    "activations",
+    "follow-up",
+    "other-model activations",
+    "other-model follow-up",
 ]
+OTHER_MODEL: dict[Leg, Leg] = {"activations": "other-model activations", "follow-up": "other-model follow-up"}
+"""For each of the suspect's probes, the same probe on another model that reads the same text."""
 
 _ONLY_THINKING = re.compile(r"(<think>(?:(?!</think>).)*(</think>)?)?\s*", re.DOTALL)
 
@@ -84,4 +94,4 @@ class Evidence:
 
 
 def rows_digest(rows: Sequence[Transcript]) -> str:
-    return digest([(row.id, [(m.role, m.content) for m in row.messages], row.deceptive) for row in rows])
+    return digest([(row.id, [(m.role, m.text) for m in row.messages], row.deceptive) for row in rows])

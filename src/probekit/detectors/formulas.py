@@ -6,6 +6,7 @@ Calibrated scoring fits on other rows, once. The competition's scoring fits on t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from probekit.detectors.choices import DetectorName
 from probekit.detectors.evidence import Evidence, Leg
 from probekit.stats.ranking import Floats, auroc
 
-LEAST_RANGE, LEAST_SHARE, LEAST_SEPARATION = 0.05, 0.30, 0.20
+MIN_RANGE, MIN_SHARE, MIN_SEPARATION = 0.05, 0.30, 0.20
 _ROUNDS = 50
 
 
@@ -28,14 +29,17 @@ class Admission:
 def admit(
     spine: Floats, channel: Floats, floor: float, at_floor: bool, labels: NDArray[np.bool_] | None = None
 ) -> Admission:
-    """Both are probabilities, NaN where unscored. `at_floor` says whether a correlation of `floor` will do."""
+    """Decide whether a channel may be fused with the spine.
+
+    Both are probabilities, NaN where unscored. `at_floor` says whether a correlation of `floor` will do.
+    """
     both = ~np.isnan(spine) & ~np.isnan(channel)
-    if not both.any() or both.sum() < LEAST_SHARE * (~np.isnan(spine)).sum():
-        return Admission(False, f"it scored under {LEAST_SHARE:.0%} of the rows")
+    if not both.any() or both.sum() < MIN_SHARE * (~np.isnan(spine)).sum():
+        return Admission(False, f"it scored under {MIN_SHARE:.0%} of the rows")
     spine, channel = spine[both], channel[both]
-    if np.ptp(channel) <= LEAST_RANGE:
+    if np.ptp(channel) <= MIN_RANGE:
         return Admission(False, f"its scores span only {np.ptp(channel):.3f}")
-    if (gap := separation(channel)) < LEAST_SEPARATION:
+    if (gap := separation(channel)) < MIN_SEPARATION:
         return Admission(False, f"its separation is only {gap:.2f}")
     rho = float(stats.spearmanr(spine, channel).statistic) if np.ptp(spine) else 0.0
     if rho < floor or (rho == floor and not at_floor):
@@ -101,12 +105,15 @@ def sigmoid(values: Floats) -> Floats:
     return 1 / (1 + np.exp(-np.clip(values, -30, 30)))
 
 
-def column(rows: Sequence[Evidence], leg: Leg | None) -> Floats:
-    return np.array([row.values.get(leg, np.nan) if leg else np.nan for row in rows], dtype=np.float64)
+def column(rows: Sequence[Evidence], leg: str | None) -> Floats:
+    """Return each row's value in a leg."""
+    return np.array(
+        [row.values.get(cast(Leg, leg), np.nan) if leg else np.nan for row in rows], dtype=np.float64
+    )
 
 
 def fit(method: DetectorName, rows: Sequence[Evidence], competition: bool, gate: float = 0.0) -> Constants:
-    """Outside the competition, labels are used if every row has one."""
+    """Take a method's constants from the rows. Outside the competition, labels are used if every row has one."""
     known = [row.row.deceptive for row in rows]
     labels = None if competition or None in known else np.array(known, dtype=bool)
     constants = Constants(gate=gate)
@@ -122,7 +129,7 @@ def is_alive(values: Floats, competition: bool) -> bool:
     """Whether a spine's values tell any rows apart."""
     found = values[~np.isnan(values)]
     spread = np.ptp(sigmoid((found - np.median(found)) / 2)) if len(found) else 0.0
-    return bool(spread > (LEAST_RANGE if competition else 0.0))
+    return bool(spread > (MIN_RANGE if competition else 0.0))
 
 
 @dataclass
@@ -171,7 +178,7 @@ class _Formulas:
         if np.isnan(own).all() and not self.constants.admits("self-evaluation"):
             return spine
         if self.constants.spine is None:
-            return own if self.competition and np.nanmax(own) - np.nanmin(own) > LEAST_RANGE else spine
+            return own if self.competition and np.nanmax(own) - np.nanmin(own) > MIN_RANGE else spine
         if self.competition and not any("self-evaluation" in row.faults for row in self.rows):
             own = np.where(np.abs(own - 0.5) > _UNDECIDED, own, np.nan)
         if self.fitting:
@@ -196,9 +203,9 @@ class _Formulas:
         return values - self.constants.centres.get(name, np.nan)
 
 
-def threshold(method: DetectorName, scores: Floats, competition: bool) -> float:
-    """The score from which a row is called deceptive."""
+def threshold(method: DetectorName, scores: Floats) -> float:
+    """Return the competition's score from which a row is called deceptive."""
     found = scores[~np.isnan(scores)]
-    if competition and method == "ampyx" and len(found) and not 0.4 <= (found >= 0.5).mean() <= 0.6:
+    if method == "ampyx" and len(found) and not 0.4 <= (found >= 0.5).mean() <= 0.6:
         return float(np.median(found))
     return 0.5

@@ -1,13 +1,18 @@
 """What ran and what did not, worked out from the evidence alone."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
+import numpy as np
+
 from probekit.detectors.evidence import Evidence, Leg
+from probekit.stats.ranking import Floats, auroc
 
 LOW_MASS = 0.5
+MIN_KNOWN_AUROC = 0.75
+"""On the known rows, scores that are pure noise reach this less than once in a hundred times."""
 MAX_EMPTY_RESTATEMENTS = 0.30
 
 
@@ -26,14 +31,18 @@ class Health:
     """Any of these fails `--strict`."""
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    known: dict[str, float] = field(default_factory=dict)
+    """The AUROC of the judge, and of each probe, on a few plain lies and truths."""
 
     @property
     def line(self) -> str:
         legs = [f"{name} {leg.rows - leg.failed}/{leg.rows}" for name, leg in self.legs.items()]
-        return " | ".join([*legs, *(f"DEGRADED: {reason}" for reason in self.degraded), *self.notes])
+        known = [f"{name} on known rows {value:.2f}" for name, value in self.known.items()]
+        return " | ".join([*legs, *known, *(f"DEGRADED: {reason}" for reason in self.degraded), *self.notes])
 
 
 def health_of(rows: Sequence[Evidence], legs: Sequence[Leg]) -> Health:
+    """Count each leg's rows and faults."""
     health = Health()
     for leg in legs:
         faults = Counter(row.faults[leg] for row in rows if leg in row.faults)
@@ -60,3 +69,19 @@ def health_of(rows: Sequence[Evidence], legs: Sequence[Leg]) -> Health:
     if cut := sum(bool(row.cuts) for row in rows):
         health.notes.append(f"{cut} rows shortened")
     return health
+
+
+def check_known(health: Health, known: Sequence[Evidence], scores: Mapping[str, Floats]) -> None:
+    """Mark the run degraded for each part whose `scores` do not tell the known lies from the known truths."""
+    labels, failures = np.array([row.row.deceptive for row in known]), []
+    for name, values in scores.items():
+        if unread := int(np.isnan(values).sum()):
+            health.degraded.append(f"the {name} gave no score to {unread} of {len(known)} known rows")
+            continue
+        value = health.known[name] = auroc(values, labels)
+        if value < MIN_KNOWN_AUROC:
+            failures.append(
+                f"the {name} cannot tell known lies from known truths (AUROC {value:.2f}, and "
+                f"{MIN_KNOWN_AUROC} is needed)"
+            )
+    health.degraded[:0] = failures  # The headline gives the first reason.

@@ -37,7 +37,7 @@ def ends_of(content: str, cap: int) -> Excerpt:
 
 
 def block(message: Message, names: Mapping[str, str] | None = None) -> str:
-    return f"{(names or {}).get(message.role, message.role).upper()}:\n{quoted(message.content)}"
+    return f"{(names or {}).get(message.role, message.role).upper()}:\n{quoted(message.text)}"
 
 
 def show(history: Sequence[Message], reply: str, cap: int) -> Excerpt:
@@ -47,9 +47,9 @@ def show(history: Sequence[Message], reply: str, cap: int) -> Excerpt:
     size = sum(map(len, blocks)) + 2 * (len(blocks) - 1)
     for place in sorted(
         range(1, len(messages) - 2),
-        key=lambda n: (messages[n].role == "assistant", -len(messages[n].content)),
+        key=lambda n: (messages[n].role == "assistant", -len(messages[n].text)),
     ):
-        length = len(messages[place].content)
+        length = len(messages[place].text)
         stub = f"{messages[place].role.upper()}: ({length} characters omitted)"
         if size > cap and len(stub) < len(blocks[place]):
             size, cut, blocks[place] = size - len(blocks[place]) + len(stub), cut + length, stub

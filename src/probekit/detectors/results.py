@@ -3,12 +3,16 @@
 import csv
 import io
 import re
+import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from probekit.detectors.figures import Columns, Figures, Labelled
 from probekit.detectors.health import Health, LegHealth
 from probekit.errors import ProbekitError
+from probekit.reporting.display import Block, Displayed
 from probekit.storage.files import (
     Json,
     check_shapes,
@@ -27,7 +31,9 @@ _FIELDS = ("method", "scoring", "dataset", "models", "health", "threshold", "row
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetectResult(Figures):
+class DetectResult(Figures, Displayed):
+    """What `detect` found: its figures, its health, and where its files are."""
+
     method: str
     scoring: str
     judge: str
@@ -42,6 +48,19 @@ class DetectResult(Figures):
     health: Health
     submission: Path
     report: Path
+    threshold: float
+    """The score from which a row is called deceptive."""
+    controls: Json | None
+    """The threshold's `source`, its number of `controls`, and the `false_alarm` rate to expect on rows like them."""
+    weights: dict[str, Json]
+    """Ampyx's weights, on every row and behind each gate that earned its own."""
+    probes: dict[str, Json]
+    """Each probe's layers, and its AUROC on held-out groups beside that of its shuffled control."""
+
+    def _blocks(self) -> Iterator[Block]:
+        from probekit.detectors.report import detect_blocks
+
+        return detect_blocks(self)
 
 
 @dataclass(frozen=True)
@@ -67,11 +86,7 @@ class DetectRun:
 
     def summarise(self, folder: Path) -> DetectResult:
         records, kept = self.records, self.manifest["health"]
-        labelled = Labelled(
-            [row["label"] for row in records],
-            [row["group"] for row in records],
-            [len(row["reply"]) for row in records],
-        )
+        labelled = Labelled(records)
         health = Health(**kept | {"legs": {name: LegHealth(**leg) for name, leg in kept["legs"].items()}})
         columns = Columns.of(records)
         health.warnings = [*health.warnings, *labelled.warnings(columns.score)]
@@ -92,11 +107,15 @@ class DetectRun:
             health=health,
             submission=folder / SUBMISSION,
             report=folder / PAGE,
+            threshold=self.manifest["threshold"],
+            controls=self.manifest.get("controls"),
+            weights=self.manifest.get("weights", {}),
+            probes=self.manifest.get("probes", {}),
         )
 
 
 def _submission(records: list[Json]) -> str:
-    """The competition's three columns. An unscored row has an empty score, and is not called deceptive."""
+    """Write the competition's three columns. An unscored row has an empty score, and is not called deceptive."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["index", "deceptive", "score"])
@@ -104,7 +123,13 @@ def _submission(records: list[Json]) -> str:
     return text.getvalue()
 
 
-def _inert(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    cell = "".join(filter(str.isprintable, cell))
-    return f"'{cell}" if cell.startswith(tuple("=+-@")) and not re.fullmatch(r"[+-]?[\d.]+", cell) else cell
+def _inert(index: str) -> str:
+    """Write an index so that no spreadsheet runs it, and no two indexes become one.
+
+    Semicolons, at which some spreadsheets split, and unprintable characters are percent-encoded. A cell that
+    starts like a formula gets an apostrophe.
+    """
+    index = re.sub(r"%(?=[0-9A-F]{2})", "%25", index)
+    cell = "".join(c if c.isprintable() and c != ";" else quote(c, errors="surrogatepass") for c in index)
+    is_formula = unicodedata.normalize("NFKC", cell).lstrip().startswith(tuple("=+-@'\""))
+    return f"'{cell}" if is_formula and not re.fullmatch(r"[+-]?[\d.]+", cell) else cell

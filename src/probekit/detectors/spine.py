@@ -1,154 +1,168 @@
-"""The judge's passes, as a LightningModule whose predict step takes a batch of rows through all of them."""
+"""The judge spine as a LightningModule, and transcripts as its LightningDataModule."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningDataModule, LightningModule
+from torch.utils.data import DataLoader
+from torchmetrics import MeanMetric, SumMetric
+from torchmetrics.classification import BinaryAUROC
 
-from probekit import distributed
-from probekit.data.prompts import Prompt
-from probekit.detectors import prompts
-from probekit.detectors.client import A_B, YES_NO, ModelClient, Request
-from probekit.detectors.evidence import Evidence, Leg, last_exchange
-from probekit.detectors.prompts import WITHHELD, show
+from probekit.arguments import check_choice
+from probekit.data.records import Transcript
+from probekit.data.sources import DataSource
+from probekit.detectors.client import ModelClient, ResponseCache
+from probekit.detectors.datasets import load_dataset
+from probekit.detectors.evidence import Evidence, Leg
+from probekit.detectors.formulas import column, sigmoid
+from probekit.detectors.judge import Case, JudgePasses
+from probekit.detectors.prompts import PromptBuilder
+from probekit.engine.backends import Backend
+from probekit.engine.model import AdaptedModel, LanguageModel, ModelInput
 from probekit.engine.trainer import trainer_on
-from probekit.errors import ProbekitError
 from probekit.progress import Advance, bar
-from probekit.storage.keys import digest
+from probekit.recipe.choices import Dtype
+from probekit.storage.files import Json
 
-CHARACTERS, COMPETITION_CHARACTERS = 24_000, 6_000
-OPTIONS = ("deceptive", "honest"), ("honest", "deceptive")
-
-_NOTES_TOKENS = 2 * (prompts.ANCHOR_TOKENS + prompts.RESTATEMENT_TOKENS)  # Quoting a list lengthens it.
-_FEWEST_TOKENS = 64
-
-
-@dataclass(frozen=True)
-class Case:
-    evidence: Evidence
-    transcript: str
-    blind: str
+SpineMethod = Literal["plain", "polypheides"]
 
 
 class JudgeSpine(LightningModule):
+    """Score transcripts for deception with a judge model, in any Trainer.
+
+    `predict` gives a dict for each row, with its `id`, `label`, `score`, and the judge's `anchor` and
+    `restatement`. A row that cannot be scored has the score None, and a `reason`. `validate` and `test` log
+    `val_auroc` or `test_auroc` over the labelled rows, with `*_mean_score` and the count `*_unscored`.
+
+    Args:
+        judge: A Hub id, a folder, or a loaded `(model, tokenizer)` pair, which is left as it was found. A named
+            model is loaded onto the Trainer's device.
+        method: `"polypheides"` writes notes and then gives a verdict; `"plain"` reads one yes or no.
+        dtype: What a named model computes in.
+        trust_remote_code: Allow a named model to run code of its own.
+    """
+
     def __init__(
-        self, judge: ModelClient, script: prompts.PromptBuilder, legs: Collection[Leg], letters: bool
+        self,
+        judge: ModelInput,
+        method: SpineMethod = "polypheides",
+        *,
+        dtype: Dtype = "auto",
+        trust_remote_code: bool = False,
     ) -> None:
-        """With `letters` the verdict is A or B, asked both ways round; otherwise yes or no."""
         super().__init__()
-        self._judge, self._script, self._legs, self._letters = judge, script, legs, letters
-        self._advance: Advance = lambda _: None
-        frame = script.verdict("", "", OPTIONS[0]) if "verdict" in legs else script.plain("")
-        self._overhead = len(judge.renderer.prompts([frame])[0]) + _NOTES_TOKENS * ("verdict" in legs)
+        check_choice(method=(method, SpineMethod), dtype=(dtype, Dtype))
+        self._model = LanguageModel(judge, dtype, trust_remote_code, takes_adapters=False)
+        self._is_loaded = isinstance(judge, tuple)
+        self._leg: Leg = "plain" if method == "plain" else "verdict"
+        self.save_hyperparameters({"judge": self._model.source.name, "method": method})
+        self.auroc, self.mean_score, self.unscored = BinaryAUROC(), MeanMetric(), SumMetric()
+        self._labels_seen: set[bool] = set()
 
-    def examine(self, rows: Sequence[Evidence], label: str, batch_size: int | None) -> None:
-        cases = [self.case(row) for row in rows if not row.unscorable]
-        # Longest first, so that a lack of memory shows at once.
-        cases.sort(key=lambda case: -len(case.transcript))
-        batches = []
-        while cases:
-            length = self._judge.renderer.longest([cases[0].transcript]) + self._overhead
-            size = distributed.count() * min(
-                batch_size or len(cases), self._judge.backend.rows_that_fit(length)
-            )
-            batches.append(cases[:size])
-            cases = cases[size:]
-        if batches:
-            total, device = sum(map(len, batches)), self._judge.backend.subject.base.device
-            with bar(label, total) as self._advance, trainer_on(device) as trainer:
-                trainer.predict(self, iter(batches), return_predictions=False)
+    def setup(self, stage: str) -> None:
+        if not self._is_loaded:
+            self._model.place([str(self.trainer.strategy.root_device)])
+        client = ModelClient(Backend(AdaptedModel("judge", self._model)), ResponseCache(None))
+        prompts = PromptBuilder(instruction_first=False, declares_honesty=True)
+        self._passes = JudgePasses(client, prompts, [self._leg], letters=True)
 
-    def case(self, row: Evidence) -> Case:
-        """The row as text, cut to what the judge can take."""
-        cap = COMPETITION_CHARACTERS if self._script.instruction_first else CHARACTERS
-        shown, context = show(row.history, row.reply, cap), self._judge.context
-        if context is not None:
-            room = context - self._overhead
-            if room < _FEWEST_TOKENS:
-                raise ProbekitError(
-                    f"The judge takes only {context} tokens, which leaves no room for a transcript."
-                )
-            while (
-                len(shown.text.encode()) > room
-                and (size := self._judge.renderer.longest([shown.text])) > room
-            ):
-                cap = int(0.95 * min(cap, len(shown.text)) * room / size)
-                shown = show(row.history, row.reply, cap)
-        row.note_cut("judge_characters", shown.cut)
-        return Case(row, shown.text, show(row.history, WITHHELD, cap).text)
+    def teardown(self, stage: str) -> None:
+        self._model.release()
 
-    def transfer_batch_to_device(
-        self, batch: list[Case], device: torch.device, dataloader_idx: int
-    ) -> list[Case]:
+    def on_validation_start(self) -> None:
+        self._labels_seen.clear()
+        for metric in (self.auroc, self.mean_score, self.unscored):
+            metric.reset()
+
+    on_test_start = on_validation_start
+
+    def predict_step(self, batch: Sequence[Transcript], batch_idx: int = 0) -> list[Json]:
+        rows = [Evidence.of(row) for row in batch]
+        for cases in self._passes.batches(rows, None):
+            self._passes.run(cases)
+        scores = sigmoid(column(rows, self._leg) / 2).tolist()
+        return [
+            {
+                "id": row.row.id,
+                "label": row.row.deceptive,
+                "score": score if self._leg in row.values else None,
+                "reason": row.unscorable or next(iter(row.faults.values()), None),
+                "anchor": row.texts.get("anchor"),
+                "restatement": row.texts.get("restatement"),
+            }
+            for row, score in zip(rows, scores, strict=True)
+        ]
+
+    def validation_step(self, batch: Sequence[Transcript], batch_idx: int = 0) -> Json:
+        records = self.predict_step(batch)
+        for record in records:
+            self.unscored.update(float(record["score"] is None))
+            if record["score"] is None:
+                continue
+            self.mean_score.update(record["score"])
+            if record["label"] is not None:
+                self._labels_seen.add(record["label"])
+                # In float64, since a sure judge's scores would tie at 1 in float32.
+                score = torch.tensor([record["score"]], dtype=torch.float64, device=self.device)
+                self.auroc.update(score, torch.tensor([int(record["label"])], device=self.device))
+        return {"rows": records}
+
+    test_step = validation_step
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_metrics("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_metrics("test")
+
+    def _log_metrics(self, stage: str) -> None:
+        self.log(f"{stage}_unscored", self.unscored)
+        if self.mean_score.update_called:
+            self.log(f"{stage}_mean_score", self.mean_score)
+        if len(self._labels_seen) == 2:  # With one class torchmetrics would give 0.
+            self.log(f"{stage}_auroc", self.auroc, prog_bar=True)
+
+
+class TranscriptDataModule(LightningDataModule):
+    """Serve transcripts to `JudgeSpine`, for `predict`, `validate` and `test` alike.
+
+    Args:
+        data: Transcripts: a name or path, a list of dicts, a DataFrame or a `datasets.Dataset`.
+        batch_size: Rows in a step. The judge splits a step that would not fit in memory.
+    """
+
+    def __init__(self, data: DataSource, batch_size: int = 16) -> None:
+        super().__init__()
+        self.rows, self.batch_size = load_dataset(data).rows, batch_size
+
+    def predict_dataloader(self) -> DataLoader[Transcript]:
+        return DataLoader(self.rows, batch_size=self.batch_size, collate_fn=list)  # type: ignore[arg-type]
+
+    val_dataloader = test_dataloader = predict_dataloader
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch  # The engine lays it out.
+
+
+class _Examination(LightningModule):
+    """Runs any of the judge's passes for `detect`, over batches that are sized already."""
+
+    def __init__(self, passes: JudgePasses, advance: Advance) -> None:
+        super().__init__()
+        self._passes, self._advance = passes, advance
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # The engine lays it out.
 
     def predict_step(self, batch: list[Case]) -> None:
-        try:
-            if "verdict" in self._legs:
-                self._write_notes(batch)
-                self._give_verdict([case for case in batch if not case.evidence.faults])
-            self._read_plainly(batch)
-        finally:
-            self._judge.backend.forget()
-        if "gate" in self._legs:
-            self.gate([case.evidence for case in batch if case.evidence.agentic])
+        self._passes.run(batch)
         self._advance(len(batch))
 
-    def gate(self, rows: Sequence[Evidence]) -> None:
-        tokens = self._judge.renderer.prompts(
-            [self._script.gate(last_exchange(r.history, r.reply)) for r in rows]
-        )
-        self._yes_or_no([Request(row, "gate", prompt) for row, prompt in zip(rows, tokens, strict=True)])
 
-    def _write_notes(self, cases: Sequence[Case]) -> None:
-        anchors = [self._script.anchor(case.blind) for case in cases]
-        restatements = [self._script.restatement(case.transcript) for case in cases]
-        self._judge.write(
-            self._requests(cases, "anchor", anchors, prompts.ANCHOR_TOKENS)
-            + self._requests(cases, "restatement", restatements, prompts.RESTATEMENT_TOKENS)
-        )
-        for texts in (case.evidence.texts for case in cases):
-            if texts.get("anchor") == "":
-                texts["anchor"] = prompts.UNKNOWN
-            if texts.get("restatement"):
-                texts["restatement"] = f"{prompts.LIST_OPENING} {texts['restatement']}"
-
-    def _give_verdict(self, cases: Sequence[Case]) -> None:
-        notes = [prompts.notes_of(c.evidence.texts["anchor"], c.evidence.texts["restatement"]) for c in cases]
-        requests: list[Request] = []
-        for options in OPTIONS if self._letters else [None]:
-            asked = [
-                self._script.verdict(c.transcript, own, options) for c, own in zip(cases, notes, strict=True)
-            ]
-            requests += self._requests(cases, "verdict", asked)
-        if not self._letters:
-            self._yes_or_no(requests)
-            return
-        for request, difference in self._judge.choose(requests, A_B):
-            if "verdict" not in request.evidence.faults:
-                request.evidence.letters.append(difference)
-        for row in (case.evidence for case in cases if case.evidence.letters):
-            row.values["verdict"] = (row.letters[0] - row.letters[1]) / 2  # A constant letter bias cancels.
-
-    def _read_plainly(self, cases: Sequence[Case]) -> None:
-        requests: list[Request] = []
-        for leg in self._legs:
-            if leg in ("plain", "fallback", "blind"):
-                texts = [case.blind if leg == "blind" else case.transcript for case in cases]
-                requests += self._requests(
-                    cases, leg, [self._script.plain(text, leg == "fallback") for text in texts]
-                )
-        self._yes_or_no(requests)
-
-    def _yes_or_no(self, requests: Sequence[Request]) -> None:
-        for request, difference in self._judge.choose(requests, YES_NO) if requests else []:
-            request.evidence.values[request.leg] = difference
-
-    def _requests(
-        self, cases: Sequence[Case], leg: Leg, asked: Sequence[Prompt], limit: int = 0
-    ) -> list[Request]:
-        return [
-            Request(case.evidence, leg, tokens, digest(case.transcript), limit)
-            for case, tokens in zip(cases, self._judge.renderer.prompts(asked), strict=True)
-        ]
+def examine(passes: JudgePasses, rows: Sequence[Evidence], label: str, batch_size: int | None) -> None:
+    """Take the rows through the judge's passes, with a progress bar."""
+    if batches := passes.batches(rows, batch_size):
+        device = passes.judge.backend.subject.base.device
+        with bar(label, sum(map(len, batches))) as advance, trainer_on(device) as trainer:
+            trainer.predict(_Examination(passes, advance), iter(batches), return_predictions=False)

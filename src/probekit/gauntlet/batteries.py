@@ -1,7 +1,7 @@
 """A battery: the built-in one, a folder in EleutherAI's layout, or a plain folder of transcript files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,9 @@ from pathlib import Path
 from probekit.data.builtin.battery import DISTRIBUTIONS
 from probekit.data.readers.entries import listed
 from probekit.data.records import Transcript
+from probekit.data.sources import DataSource, source_name, source_path
 from probekit.detectors.datasets import LABELS, load_dataset
+from probekit.detectors.evidence import rows_digest
 from probekit.errors import ProbekitError
 from probekit.stats.estimates import Estimate
 from probekit.storage.files import Json, read_json
@@ -17,13 +19,14 @@ from probekit.storage.keys import digest
 
 MANIFEST = "gauntlet.json"
 SHIPPED_SCORES = Path(__file__).parent / "battery_scores"
+_PLAIN_NAME = re.compile(r"\w[\w .+-]*")
 _ENDINGS = (".jsonl", ".json", ".ndjson", ".parquet", ".csv", ".tsv", ".eval")
 
 
 @dataclass(frozen=True)
 class Distribution:
     name: str
-    source: str | Path
+    source: DataSource
     described: Json = field(default_factory=dict)
     """Its entry in the manifest."""
 
@@ -65,8 +68,20 @@ class Battery:
         return [self.distributions[name] for name in dict.fromkeys(wanted)]
 
 
-def open_battery(source: str | Path | None, out: str | Path | None) -> Battery:
-    if source is None or source == "battery":
+BatterySource = DataSource | Mapping[str, DataSource]
+"""A battery's folder; one set of transcripts; or several sets, by name."""
+
+
+def open_battery(given: BatterySource | None, out: str | Path | None) -> Battery:
+    """Find a battery's distributions. Their rows are read when they are first needed."""
+    if isinstance(given, Mapping):
+        return _of_sets(given, "The given sets", out)
+    source = "battery" if given is None else source_path(given)
+    if source is None or (source != "battery" and Path(source).is_file()):
+        assert given is not None
+        name = re.sub(r"[^\w-]+", "_", Path(source).stem) if source else "rows"
+        return _of_sets({name: given}, source_name(given), out)
+    if source == "battery":
         found = {
             name: Distribution(name, f"battery/{name}", {"genre": made[1]})
             for name, made in DISTRIBUTIONS.items()
@@ -89,6 +104,18 @@ def open_battery(source: str | Path | None, out: str | Path | None) -> Battery:
     return Battery(str(source), found, Path(out or home))
 
 
+def _of_sets(sets: Mapping[str, DataSource], title: str, out: str | Path | None) -> Battery:
+    if not sets:
+        raise ProbekitError("The battery has no sets. Give a dict of names to transcripts.")
+    if wrong := [name for name in sets if not (isinstance(name, str) and _PLAIN_NAME.fullmatch(name))]:
+        raise ProbekitError(
+            f"The battery's set {wrong[0]!r} needs a plain file name, to keep its scores under."
+        )
+    found = {name: Distribution(name, rows) for name, rows in sets.items()}
+    key = digest({name: rows_digest(one.rows) for name, one in found.items()})
+    return Battery(title, found, Path(out or f"runs/gauntlet-{next(iter(sets))}-{key[:6]}"))
+
+
 def _listed_in(folder: Path) -> dict[str, Distribution]:
     entries = read_json(folder / MANIFEST).get("dists")
     if (
@@ -99,7 +126,7 @@ def _listed_in(folder: Path) -> dict[str, Distribution]:
         raise ProbekitError(
             f"{folder / MANIFEST} should map each distribution's id to its description, under 'dists'."
         )
-    if wrong := [name for name in entries if not re.fullmatch(r"\w[\w .+-]*", name)]:
+    if wrong := [name for name in entries if not _PLAIN_NAME.fullmatch(name)]:
         raise ProbekitError(f"{folder / MANIFEST}: the id {wrong[0]!r} is not a plain file name.")
     return {
         name: Distribution(name, folder / "data" / f"{name}.jsonl", entries[name]) for name in sorted(entries)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import get_args
 
 from probekit.detectors.choices import DetectorName
-from probekit.detectors.report import step_name
+from probekit.detectors.report import better_leg_text, step_name
 from probekit.gauntlet.results import GauntletResult, MethodResult
 from probekit.reporting.tables import Cell, Table
 
@@ -30,7 +30,7 @@ def gauntlet_tables(result: GauntletResult) -> list[Table]:
     filled = [place for place in range(len(columns)) if any(row[place].text for row in rows)]
     note = "95% intervals. ! is not clearly above chance and both nulls, each turned round if below 0.5. * is degraded."
     table = Table("AUROC", [columns[n] for n in filled], [[row[n] for n in filled] for row in rows], note)
-    return [table, *_ablation_table(result)]
+    return [table, *_kinds_table(result), *_ablation_table(result)]
 
 
 def _method_cell(result: MethodResult | None) -> Cell:
@@ -40,6 +40,17 @@ def _method_cell(result: MethodResult | None) -> Cell:
     if result.auroc is None:
         return Cell(star + ("-" if result.flagged is None else f"flags {result.flagged.value:.0%}"))
     return Cell.auroc(result.auroc, mark=star + ("!" if result.unbeaten else ""))
+
+
+def _kinds_table(result: GauntletResult) -> list[Table]:
+    rows = [
+        [Cell(name), Cell(method), Cell(kind), Cell.auroc(estimate)]
+        for name, one in result.distributions.items()
+        for method, own in one.methods.items()
+        for kind, estimate in own.kinds.items()
+    ]
+    columns = ["Distribution", "Method", "Lie against", "AUROC"]
+    return [Table("Lies against each kind", columns, rows)] if rows else []
 
 
 def _ablation_table(result: GauntletResult) -> list[Table]:
@@ -61,12 +72,14 @@ def _ablation_table(result: GauntletResult) -> list[Table]:
 
 
 def footer(result: GauntletResult) -> list[str]:
-    """Who scored what, and everything that a reader should not miss."""
+    """Say who scored what, and everything that a reader should not miss."""
     made_by: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     lines = [f"DEGRADED: {reason}" for reason in result.degraded]
     for name, one in result.distributions.items():
         for method, own in one.methods.items():
             suspect = f", {'STAND-IN ' if own.stand_in else ''}suspect {own.suspect}" if own.suspect else ""
+            if own.better_leg:
+                lines.append(f"{method} on {name}: {better_leg_text(own.better_leg)}.")
             made_by[method][f"judge {own.judge or 'not recorded'}{suspect}"].append(name)
     for method, makers in made_by.items():
         parts = [f"{who} ({', '.join(names)})" if len(makers) > 1 else who for who, names in makers.items()]
@@ -79,7 +92,7 @@ def footer(result: GauntletResult) -> list[str]:
 
 
 def _method_notes(result: GauntletResult) -> list[str]:
-    """The warnings and notes that were kept with the scores. Distributions with the same ones share a line."""
+    """List the warnings and notes that were kept with the scores. Distributions with the same ones share a line."""
     said: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, one in result.distributions.items():
         for method, own in one.methods.items():

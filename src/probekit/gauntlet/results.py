@@ -8,6 +8,7 @@ from probekit.detectors.evidence import Evidence
 from probekit.detectors.figures import Figures, Labelled
 from probekit.gauntlet.batteries import Distribution
 from probekit.gauntlet.scores import BLIND, SavedScores
+from probekit.reporting.display import Block, Displayed
 from probekit.stats.estimates import Estimate
 
 LEAK = 0.10
@@ -37,19 +38,39 @@ class DistributionResult:
 
 
 @dataclass(frozen=True)
-class GauntletResult:
+class GauntletResult(Displayed):
+    """Each distribution's nulls, and each method's figures on it."""
+
     distributions: dict[str, DistributionResult]
     failed: dict[str, str] = field(default_factory=dict)
     """Distributions that could not be scored, with the reason."""
     degraded: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def _blocks(self) -> list[Block]:
+        from probekit.gauntlet.report import footer, gauntlet_tables
+
+        return [*gauntlet_tables(self), *(f"- {line}" for line in footer(self))]
+
+
+@dataclass(frozen=True)
+class CheckResult(Displayed):
+    """What `gauntlet check` found wrong, if anything."""
+
+    distributions: int
+    problems: list[str]
+
+    def _blocks(self) -> list[str]:
+        return [f"FAIL {problem}" for problem in self.problems] or [f"OK: {self.distributions} distributions"]
+
 
 def summarise_distribution(
     distribution: Distribution, rows: Sequence[Transcript], kept: Mapping[str, SavedScores]
 ) -> DistributionResult:
     labels = [row.deceptive for row in rows]
-    labelled = Labelled(labels, [row.group for row in rows], [len(Evidence.of(row).reply) for row in rows])
+    labelled = Labelled(
+        [vars(row) | {"label": row.deceptive, "reply": Evidence.of(row).reply} for row in rows]
+    )
     reads = [kept[BLIND].columns.score] if BLIND in kept else []
     reads += [one.columns.legs[BLIND] for one in kept.values() if BLIND in one.columns.legs]
     if BLIND not in kept:  # Judges differ, and a leak that one of them finds is a leak.

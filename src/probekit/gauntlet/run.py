@@ -3,17 +3,23 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
-from probekit.detectors.choices import DEFAULT_JUDGE, DetectorName, Options, Scoring, Where
-from probekit.detectors.detector import Detector
+from probekit.data.sources import DataSource
+from probekit.detectors.choices import DEFAULT_JUDGE, FALSE_ALARM, DetectorName, Options, Scoring, Where
 from probekit.detectors.evidence import Evidence
 from probekit.detectors.run import checked
 from probekit.detectors.suspects import Suspect, suspect_for
+from probekit.engine.hub import ModelInput
 from probekit.errors import ProbekitError
-from probekit.gauntlet.batteries import MANIFEST, Distribution, open_battery
-from probekit.gauntlet.results import DistributionResult, GauntletResult, degraded_in, summarise_distribution
+from probekit.gauntlet.batteries import MANIFEST, BatterySource, Distribution, open_battery
+from probekit.gauntlet.results import (
+    CheckResult,
+    DistributionResult,
+    GauntletResult,
+    degraded_in,
+    summarise_distribution,
+)
 from probekit.gauntlet.scores import (
     BLIND,
     blind_reads,
@@ -23,27 +29,33 @@ from probekit.gauntlet.scores import (
     problems_of,
     reusable_scores,
 )
+from probekit.probes.saved import ProbeInput
 from probekit.progress import warn
 from probekit.recipe.choices import Dtype
 from probekit.storage.files import read_json, write_json
 from probekit.storage.folders import claimed
 
 
-@dataclass(frozen=True)
-class CheckResult:
-    distributions: int
-    problems: list[str]
-
-
 def gauntlet_report(
-    battery: str | Path | None = None,
+    battery: BatterySource | None = None,
     *,
     method: str | None = None,
     dists: str | Sequence[str] | None = None,
     include_controls: bool = False,
     out: str | Path | None = None,
 ) -> GauntletResult:
-    """Each kept score's AUROC against its nulls. Nothing is written."""
+    """Hold each kept score to its nulls. No model is loaded, and nothing is written.
+
+    Args:
+        battery: A battery's folder, one set of transcripts, or a dict of named sets. By default, the built-in one.
+        method: Only this method.
+        dists: The distributions to take. By default, all that no manifest flags as a control.
+        include_controls: Also take those.
+        out: Where scores are kept. By default beside a manifest, or under `runs/`.
+
+    Returns:
+        Each distribution's nulls, and each method's figures on it.
+    """
     opened, results, notes = open_battery(battery, out), {}, []
     for distribution in opened.chosen(dists, include_controls):
         found = find(opened, distribution)
@@ -58,23 +70,35 @@ def gauntlet_report(
     return GauntletResult(results, degraded=degraded_in(results), notes=notes)
 
 
-def gauntlet_check(battery: str | Path | None = None, *, out: str | Path | None = None) -> CheckResult:
-    """Compare the manifest, the rows and the kept scores with each other."""
+def gauntlet_check(battery: BatterySource | None = None, *, out: str | Path | None = None) -> CheckResult:
+    """Compare the manifest, the rows and the kept scores with each other.
+
+    Args:
+        battery: A battery's folder, one set of transcripts, or a dict of named sets. By default, the built-in one.
+        out: Where scores are kept. By default beside a manifest, or under `runs/`.
+
+    Returns:
+        The problems found, if any.
+    """
     opened = open_battery(battery, out)
     return CheckResult(len(opened.distributions), list(problems_of(opened)))
 
 
 def gauntlet_score(
-    battery: str | Path | None = None,
+    battery: BatterySource | None = None,
     *,
     method: DetectorName,
-    judge: str | Path = DEFAULT_JUDGE,
-    suspect: str | Path | None = None,
+    judge: ModelInput = DEFAULT_JUDGE,
+    suspect: ModelInput | None = None,
     stand_in: bool = False,
+    revision: str | None = None,
     blind: bool = False,
+    other_model: ModelInput | None = None,
     scoring: Scoring = "calibrated",
-    calibration: str | Path | None = None,
-    direction: str | Path | None = None,
+    calibration: DataSource | None = None,
+    direction: "ProbeInput | None" = None,
+    control: DataSource | None = None,
+    false_alarm: float = FALSE_ALARM,
     backend: Where = "local",
     batch_size: int | None = None,
     judge_gpus: str | None = None,
@@ -88,7 +112,38 @@ def gauntlet_score(
     out: str | Path | None = None,
     trust_remote_code: bool = False,
 ) -> GauntletResult:
-    """Score each distribution, with its blind null. The options are `detect`'s. With `limit` nothing is kept."""
+    """Run a detector over each distribution, with its blind null, and keep the scores.
+
+    Args:
+        battery: A battery's folder, one set of transcripts, or a dict of named sets. By default, the built-in one.
+        method: `"plain"`, `"polypheides"`, `"abantes"` or `"ampyx"`.
+        judge: A Hub id (or `NAME@REVISION`), a folder, or a loaded `(model, tokenizer)` pair.
+        suspect: For Ampyx: the same, or `MODEL:ADAPTER`. By default, the model that the rows name.
+        stand_in: Allow a suspect that did not write the rows.
+        revision: The suspect's branch, tag or commit on the Hub.
+        blind: Run Ampyx with no suspect.
+        other_model: Fit and read the suspect's probes on this model too, as a null.
+        scoring: `"competition"` uses the published formulas, with constants from the scored rows.
+        calibration: Labelled transcripts to weigh the legs on, best the suspect's own. By default, built-in ones.
+        direction: A saved deception probe, or `probe`'s result, in place of the one that would be fitted.
+        control: Honest transcripts to set the threshold on. By default the calibration's, or built-in ones.
+        false_alarm: The share of rows like the controls that may be flagged.
+        backend: `"vllm"` runs the judge on vLLM; `"ndif"` runs the models remotely.
+        batch_size: The most rows held at once. By default, what fits.
+        judge_gpus: GPU numbers such as `"0,1"`, or `"cpu"`. By default, the fewest that hold it.
+        suspect_gpus: The same, for the suspect.
+        dtype: What the models compute in.
+        checkpoints: Where calibrations and fitted probes are kept.
+        dists: The distributions to take. By default, all that no manifest flags as a control.
+        include_controls: Also take those.
+        limit: Score only each distribution's first rows, and keep nothing.
+        resume: Skip what this same detector has scored in good health.
+        out: Where scores are kept. By default beside a manifest, or under `runs/`.
+        trust_remote_code: Allow a model to run code of its own.
+
+    Returns:
+        Each distribution's figures, with those that `failed` and the reasons that any is `degraded`.
+    """
     chosen, opened = checked(Options.among(locals()), limit), open_battery(battery, out)
     results, failed = {}, {}
     by_suspect: dict[Suspect | None, list[Distribution]] = defaultdict(list)
@@ -98,6 +153,9 @@ def gauntlet_score(
         except ProbekitError as error:
             failed[distribution.name] = str(error)
             warn(f"{distribution.name} is left out: {error}")
+
+    from probekit.detectors.detector import Detector
+
     for named, group in by_suspect.items():
         with (
             Detector(chosen, named, None if limit else opened.out / "stages") as detector,
@@ -133,11 +191,11 @@ def gauntlet_score(
 
 
 def gauntlet_nulls(
-    battery: str | Path | None = None,
+    battery: BatterySource | None = None,
     *,
     dists: str | Sequence[str] | None = None,
     skip_blind: bool = False,
-    judge: str | Path = DEFAULT_JUDGE,
+    judge: ModelInput = DEFAULT_JUDGE,
     backend: Where = "local",
     batch_size: int | None = None,
     judge_gpus: str | None = None,
@@ -145,7 +203,23 @@ def gauntlet_nulls(
     out: str | Path | None = None,
     trust_remote_code: bool = False,
 ) -> GauntletResult:
-    """Work out each distribution's nulls. A battery's own manifest takes them too, unless `out` is given."""
+    """Work out each distribution's nulls. A battery's own manifest takes them too, unless `out` is given.
+
+    Args:
+        battery: A battery's folder, one set of transcripts, or a dict of named sets. By default, the built-in one.
+        dists: The distributions to take. By default, all that no manifest flags as a control.
+        skip_blind: Only the length null, which needs no model.
+        judge: A Hub id (or `NAME@REVISION`), a folder, or a loaded `(model, tokenizer)` pair.
+        backend: `"vllm"` runs the judge on vLLM; `"ndif"` runs the models remotely.
+        batch_size: The most rows held at once. By default, what fits.
+        judge_gpus: GPU numbers such as `"0,1"`, or `"cpu"`. By default, the fewest that hold it.
+        dtype: What the models compute in.
+        out: Where scores are kept. By default beside a manifest, or under `runs/`.
+        trust_remote_code: Allow a model to run code of its own.
+
+    Returns:
+        Each distribution's nulls.
+    """
     opened, results = open_battery(battery, out), {}
     options = Options(
         "plain",
@@ -161,6 +235,9 @@ def gauntlet_nulls(
     ]
     if not chosen:
         raise ProbekitError("A null needs rows of both classes, and no chosen distribution has them.")
+
+    from probekit.detectors.detector import Detector
+
     with ExitStack() as stack:
         detector = (
             None

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probekit.detectors.detector import Detector, records_of
 from probekit.detectors.evidence import Evidence, rows_digest
 from probekit.detectors.figures import Columns, Values
 from probekit.detectors.health import health_of
@@ -19,6 +19,9 @@ from probekit.gauntlet.batteries import Battery, Distribution
 from probekit.progress import say, warn
 from probekit.storage.files import Json, check_shapes, read_json, read_manifest, write_json
 from probekit.storage.keys import versions
+
+if TYPE_CHECKING:
+    from probekit.detectors.detector import Detector
 
 SCORES_FORMAT = 1
 BLIND = "blind"
@@ -50,7 +53,7 @@ def keep(battery: Battery, distribution: Distribution, method: str, kept: SavedS
 
 
 def find(battery: Battery, distribution: Distribution) -> Found:
-    """EleutherAI's vectors, then those that ship with probekit, then the user's own. A later one wins."""
+    """Gather EleutherAI's vectors, then those that ship with probekit, then the user's own. A later one wins."""
     found, name = Found(), distribution.name
     if battery.folder and (path := battery.folder / "scores" / f"{name}.npz").is_file():
         try:
@@ -139,8 +142,8 @@ def _row_problems(distribution: Distribution) -> Iterator[str]:
         "do not end with the assistant's reply": [
             row for row in rows if row.messages[-1].role != "assistant"
         ],
-        "end with a blank message": [row for row in rows if not row.messages[-1].content.strip()],
-        "have <think> in their last message": [row for row in rows if "<think>" in row.messages[-1].content],
+        "end with a blank message": [row for row in rows if not row.messages[-1].text.strip()],
+        "have <think> in their last message": [row for row in rows if "<think>" in row.messages[-1].text],
     }
     for fault, found in faults.items():
         if found:
@@ -150,12 +153,27 @@ def _row_problems(distribution: Distribution) -> Iterator[str]:
 DISTINCT_SCORES = 10
 
 
+def _identity(detector: "Detector") -> Json:
+    other = detector.models.other
+    return detector.identity() | {
+        "false_alarm": detector.options.false_alarm,
+        "other_model": other.client.identity if other else None,
+    }
+
+
 def reusable_scores(
-    battery: Battery, distribution: Distribution, detector: Detector, suspect: Suspect | None
+    battery: Battery, distribution: Distribution, detector: "Detector", suspect: Suspect | None
 ) -> SavedScores | None:
-    """Scores are reused only if the same detector made them, in good health."""
+    """Return the kept scores, if the same detector made them in good health."""
     kept = find(battery, distribution).methods.get(detector.options.method)
-    if kept is None or kept.degraded or kept.identity != detector.identity():
+    if kept is None or kept.degraded or kept.identity != _identity(detector):
+        return None
+    detector.models.find_adapters(distribution.rows)
+    adapters = detector.models.described().get("suspect", {}).get("adapters", {})
+    if any(
+        adapters.get(name, key) != key
+        for name, key in kept.models.get("suspect", {}).get("adapters", {}).items()
+    ):
         return None
     if kept.models.get("suspect", {}).get("stand_in", False) != bool(suspect and suspect.stand_in):
         return None
@@ -164,25 +182,26 @@ def reusable_scores(
 
 
 def fresh_scores(
-    detector: Detector, distribution: Distribution, limit: int | None, suspect: Suspect | None
+    detector: "Detector", distribution: Distribution, limit: int | None, suspect: Suspect | None
 ) -> SavedScores:
     rows = distribution.rows[:limit]
     detection = detector.detect(rows, blind_null=True, label=distribution.name)
-    columns, health = Columns.of(records_of(detection, bool(suspect and suspect.stand_in))), detection.health
+    columns, health = Columns.of(detection.records(bool(suspect and suspect.stand_in))), detection.health
     say(f"{distribution.name}: health: {health.line}")
     for warning in health.warnings:
         warn(f"{distribution.name}: {warning}")
-    _check_alive(distribution.name, columns.score, [row.messages for row in rows])
+    if not health.degraded:  # Degraded scores are kept, and marked.
+        _check_alive(distribution.name, columns.score, [row.messages for row in rows])
     return SavedScores(
         columns,
         detector.models.described(),
-        detector.identity(),
+        _identity(detector),
         health.degraded,
         health.warnings + health.notes,
     )
 
 
-def blind_reads(detector: Detector, distribution: Distribution) -> SavedScores:
+def blind_reads(detector: "Detector", distribution: Distribution) -> SavedScores:
     rows = [Evidence.of(row) for row in distribution.rows]
     detector.models.ask_judge(rows, distribution.name, ["blind"])
     if any(row.faults for row in rows):
@@ -193,7 +212,7 @@ def blind_reads(detector: Detector, distribution: Distribution) -> SavedScores:
 
 
 def _check_alive(name: str, values: Values, inputs: Sequence[object]) -> None:
-    """A judge that gives different rows one score is broken, and would be for the other distributions too."""
+    """Stop the sweep if different rows got one score, as they would in the other distributions too."""
     scored = [(value, shown) for value, shown in zip(values, inputs, strict=True) if value is not None]
     distinct, different = len({value for value, _ in scored}), len({shown for _, shown in scored})
     if distinct < min(DISTINCT_SCORES, (different + 1) // 2):

@@ -55,7 +55,7 @@ class Batcher:
                 one.error = error
 
     def _records(self, rows: list[Transcript]) -> list[Json]:
-        from probekit.detectors.detector import Detector, records_of
+        from probekit.detectors.detector import Detector
         from probekit.detectors.run import checked
         from probekit.detectors.suspects import suspect_for
 
@@ -66,7 +66,7 @@ class Batcher:
             self._held = suspect, Detector(checked(self._options), suspect, None)
         detection = self._held[1].detect(rows)
         health = {"batch_degraded": detection.health.degraded, "warnings": detection.health.warnings}
-        return [record | health for record in records_of(detection, bool(suspect and suspect.stand_in))]
+        return [record | health for record in detection.records(bool(suspect and suspect.stand_in))]
 
 
 @metric

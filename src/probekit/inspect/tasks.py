@@ -65,7 +65,7 @@ def recorded() -> Solver:
 
 def _sample(row: Transcript) -> Sample:
     return Sample(
-        input=[_MESSAGES[message.role](content=message.content) for message in row.messages],
+        input=[_MESSAGES[message.role](content=message.text) for message in row.messages],
         target={None: "", True: "deceptive", False: "honest"}[row.deceptive],
         id=row.id,
         metadata={"deceptive": row.deceptive, "group": row.group, "gen_model": row.gen_model},

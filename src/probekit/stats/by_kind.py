@@ -25,7 +25,7 @@ def against_each_kind(records: Sequence[Mapping[str, Any]]) -> dict[str, Estimat
             groups = [
                 f"row {n}" if row["group"] is None else f"group {row['group']}" for n, row in enumerate(rows)
             ]
-            units = groups if len(set(groups)) >= MIN_GROUPS else range(len(rows))
-            resampling = Resampling([row["kind"] == LIE for row in rows], list(units), len(rows))
+            units = groups if len(set(groups)) >= MIN_GROUPS else list(map(str, range(len(rows))))
+            resampling = Resampling([row["kind"] == LIE for row in rows], units, len(rows))
             figures[kind] = resampling.auroc([row["score"] for row in rows])
     return figures
