@@ -126,5 +126,5 @@ def test_thinking_tags_are_tokens_only_in_the_assistants_own_turn():
 )
 def test_tool_output_reaches_a_model_whose_template_has_no_such_turn(template):
     turns = [("system", "S"), ("user", "U"), ("assistant", "A"), ("tool", "T"), ("user", "V")]
-    text = Renderer(tiny.tokenizer(template)).lead_in([Message(*turn) for turn in turns], "R")
+    text = Renderer(tiny.tokenizer(template)).template.prompt([Message(*turn) for turn in turns])
     assert "A<|im_end|>\n<|im_start|>user\nT\n\nV<|im_end|>" in text

@@ -183,6 +183,8 @@ class AdaptedModel:
         """Everything about the weights that a result depends on."""
         adapter = adapter_digest(self.adapter) if self.adapter else None
         identity = {"revision": self.base.source.revision, "dtype": self.base.dtype, "adapter": adapter}
+        if date := self.renderer.template_date:
+            identity["template_date"] = date
         return identity | {"intervention": self.intervention.key} if self.intervention else identity
 
     @property

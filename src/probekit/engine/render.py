@@ -1,28 +1,28 @@
 """The one place where text becomes tokens. Loss masks, scores and probe positions all come from its spans."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from jinja2 import TemplateError
 from numpy.typing import NDArray
 
 from probekit.data.prompts import Prompt
-from probekit.data.records import Message
+from probekit.data.records import Message, reasoning_length
 from probekit.engine.special_tokens import SpecialTokens
-from probekit.engine.turns import alternating, plain_dialogue, without_system_turn
+from probekit.engine.templates import TEMPLATE_DATE, ChatTemplate, Finished, Tools
+from probekit.engine.turns import plain_dialogue
 from probekit.errors import ProbekitError
 from probekit.storage.keys import digest
 
 Tokens = NDArray[np.int32]
 
-_STAND_IN = "probekit stand-in text"
 # How much of a prompt's end is tokenised again with a reply, to give the reply its tokens in context.
 _CONTEXT_CHARACTERS = 16
+# A tokenizer takes some hundred times a text's size in memory, so a long text goes in overlapping windows.
+_WINDOW_CHARACTERS, _OVERLAP_CHARACTERS = 2**16, 2**10
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +40,15 @@ class Rendered:
 
 
 class Renderer:
+    """Turns prompts, replies and transcripts into one model's tokens."""
+
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self.is_chat = bool(tokenizer.chat_template)
         self.controls = SpecialTokens(tokenizer)
+        self.template = ChatTemplate(tokenizer, self.controls)
+        self.template_date = TEMPLATE_DATE.isoformat() if self.template.is_dated else None
+        """The day that the template is told it is, if it asks."""
 
     @cached_property
     def template_digest(self) -> str | None:
@@ -51,19 +56,23 @@ class Renderer:
 
     def prompts(self, prompts: Sequence[Prompt]) -> list[Tokens]:
         """Each prompt up to the point where the model takes over."""
-        return self._encode_whole([self._prompt_text(prompt) for prompt in prompts], prompts)
+        return self._encode_whole([self._prompt_text(prompt)[0] for prompt in prompts], prompts)
 
     def replies(
         self, prompts: Sequence[Prompt], replies: Sequence[Sequence[str]], end_turn: bool = False
     ) -> list[list[Rendered]]:
         """Each prompt followed by each of its replies. The span is the reply, with its end of turn if asked."""
-        texts = [self._prompt_text(prompt) for prompt in prompts]
+        opened = [self._prompt_text(prompt) for prompt in prompts]
+        texts = [text for text, _ in opened]
         joints = [
-            [_joint(text, self.controls.as_text(reply, "assistant")) for reply in row]
-            for text, row in zip(texts, replies, strict=True)
+            [
+                (text[-_CONTEXT_CHARACTERS:], reply and gap + self.controls.as_text(reply, "assistant"))
+                for reply in row
+            ]
+            for (text, gap), row in zip(opened, replies, strict=True)
         ]
         continuations = self._continuations({joint for row in joints for joint in row})
-        ending = [self.end_of_turn] if end_turn else []
+        ending = self._ending if end_turn else []
         return [
             [_followed(head, continuations[joint] + ending) for joint in row]
             for head, row in zip(self._encode_whole(texts, prompts), joints, strict=True)
@@ -82,37 +91,57 @@ class Renderer:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
-    @cached_property
+    @property
     def end_of_turn(self) -> int:
         """The token that closes a reply: the template's own, which need not be the tokenizer's EOS."""
-        if self.is_chat:
-            chat = [Message("user", "Hello"), Message("assistant", _STAND_IN)]
-            closing = self.chat_text(chat, open_reply=False).rpartition(_STAND_IN)[2]
-            for token in self.tokenizer.encode(closing, add_special_tokens=False):
-                if token in self.tokenizer.added_tokens_decoder and self.tokenizer.decode([token]).strip():
-                    return int(token)
+        return self._ending[-1]
+
+    @cached_property
+    def _ending(self) -> list[int]:
+        """What follows a reply's text, up to and including the token that closes it."""
+        closing = self._encode([self.template.closing])[0] if self.is_chat else []
+        for place, token in enumerate(closing):
+            if token in self.tokenizer.added_tokens_decoder and self.tokenizer.decode([token]).strip():
+                return closing[: place + 1]
         if self.tokenizer.eos_token_id is None:
             raise ProbekitError("This model's tokenizer has no token that ends a reply.")
-        return int(self.tokenizer.eos_token_id)
+        return [int(self.tokenizer.eos_token_id)]
 
-    def lead_in(self, history: Sequence[Message], reply: str) -> str:
-        """The text that a recorded reply follows: the model's own prompt, had it written the reply."""
-        if not self.is_chat:
-            return self.controls.as_text(plain_dialogue(history))
-        thinks = "</think>" in reply or reply.startswith("<think>")
-        text = self.chat_text(history or [Message("user", "")], open_reply=True, thinking=thinks)
-        return re.sub(r"<think>\s*$", "", text) if reply.startswith("<think>") else text
+    def finished(self, history: Sequence[Message], reply: Message, tools: Tools = ()) -> Finished:
+        """Write a recorded reply after the prompt that the model would have had, had it written the reply."""
+        if self.is_chat:
+            return self.template.finished(history, reply, tools)
+        lead = self.controls.as_text(plain_dialogue(history))
+        said = self.controls.as_text(reply.text.strip(), "assistant")
+        return Finished(lead + said, len(lead), len(lead) + reasoning_length(said))
 
-    def with_offsets(self, text: str, templated: bool) -> tuple[Tokens, list[int], list[int]]:
-        """The text's tokens, with the character at which each starts and ends."""
+    def with_offsets(self, text: str, templated: bool) -> tuple[Tokens, Tokens, Tokens]:
+        """Return the text's tokens, and the character at which each starts and ends."""
         tokenizer = self.controls.tokenizer_for([text])
-        encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        if "offset_mapping" not in encoded:
-            raise ProbekitError("Reading a span needs a fast tokenizer, and this model has none.")
-        opening = [] if templated else self.plain_opening
-        offsets = [(0, 0)] * len(opening) + encoded["offset_mapping"]
-        tokens = np.array(opening + encoded["input_ids"], dtype=np.int32)
-        return tokens, [start for start, _ in offsets], [end for _, end in offsets]
+        parts = [
+            np.array(
+                [(token, 0, 0) for token in ([] if templated else self.plain_opening)], np.int32
+            ).reshape(-1, 3)
+        ]
+        begin = done = 0
+        while True:
+            window = text[begin : begin + _WINDOW_CHARACTERS]
+            encoded = tokenizer(window, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+            if "offset_mapping" not in encoded:
+                raise ProbekitError("Reading a span needs a fast tokenizer, and this model has none.")
+            offsets = np.array(encoded["offset_mapping"], np.int32).reshape(-1, 2) + np.int32(begin)
+            found, starts = (
+                np.column_stack([np.array(encoded["input_ids"], np.int32), offsets]),
+                offsets[:, 0],
+            )
+            if (end := begin + len(window)) == len(text):
+                tokens, starts, ends = np.concatenate([*parts, found[starts >= done]]).T
+                return np.ascontiguousarray(tokens), starts, ends
+            # Tokens near a window's edges lack context. The next window starts on a token, and so agrees.
+            seam = end - _OVERLAP_CHARACTERS
+            parts.append(found[(starts >= done) & (starts < seam)])
+            earlier = starts[(starts > begin) & (starts <= seam - _OVERLAP_CHARACTERS)]
+            begin, done = int(earlier[-1]) if len(earlier) else seam, seam
 
     def pieces(self, tokens: Tokens) -> list[str]:
         """Each token's text. A character that takes several tokens goes to the last of them."""
@@ -128,60 +157,27 @@ class Renderer:
                 done = end
         return pieces
 
-    def chat_text(self, messages: Sequence[Message], open_reply: bool, thinking: bool = False) -> str:
-        if any(turn.role == "tool" for turn in messages) and not self._takes_tool_turn:
-            messages = alternating(messages)
-        try:
-            text = self._apply_template(self._with_system(messages), open_reply, thinking)
-        except TemplateError:
-            try:
-                text = self._apply_template(self._with_system(alternating(messages)), open_reply, thinking)
-            except TemplateError as error:
-                raise ProbekitError(
-                    f"The model's chat template refuses this conversation: {error}"
-                ) from error
-        if open_reply and not thinking and text.rstrip().endswith("<think>"):
-            text = text.rstrip() + "\n\n</think>\n\n"  # This template cannot turn thinking off.
-        return text
-
-    def _with_system(self, messages: Sequence[Message]) -> Sequence[Message]:
-        return messages if self._takes_system_turn else without_system_turn(messages)
-
-    @cached_property
-    def _takes_system_turn(self) -> bool:
-        return self._shows(Message("system", _STAND_IN), Message("user", "Hi"))
-
-    @cached_property
-    def _takes_tool_turn(self) -> bool:
-        return self._shows(Message("user", "Hi"), Message("assistant", "Hi"), Message("tool", _STAND_IN))
-
-    def _shows(self, *messages: Message) -> bool:
-        try:
-            return _STAND_IN in self._apply_template(messages, True)
-        except TemplateError:
-            return False
-
-    def _apply_template(self, messages: Sequence[Message], open_reply: bool, thinking: bool = False) -> str:
-        chat = [{"role": m.role, "content": self.controls.as_text(m.content, m.role)} for m in messages]
-        return str(
-            self.tokenizer.apply_chat_template(
-                chat, tokenize=False, add_generation_prompt=open_reply, enable_thinking=thinking
-            )
-        )
-
-    def _prompt_text(self, prompt: Prompt) -> str:
-        return (
-            self.chat_text(prompt.messages, open_reply=True) + prompt.opening
-            if self.is_chat and prompt.messages
-            else self.controls.as_text(prompt.plain)
-        )
+    def _prompt_text(self, prompt: Prompt) -> tuple[str, str]:
+        """Return the prompt's text, and the space, if any, that belongs to the reply's first token."""
+        if not prompt.messages:  # An evaluation's own text, which may hold the model's control tokens.
+            text = prompt.plain
+        elif not self.is_chat:
+            text = self.controls.as_text(prompt.plain)
+        elif prompt.opening:
+            text = self.template.prompt(prompt.messages, getattr(prompt, "tools", ())) + prompt.opening
+        else:
+            text = self.template.prompt(prompt.messages, getattr(prompt, "tools", ()))
+            return (text[:-1], " ") if text.endswith(" ") else (text, "")
+        # After "Answer:" the model's next token is " A"; after a newline or a closing tag it is "A".
+        return text, "" if text[-1:].isspace() or text.endswith(">") else " "
 
     def _encode_whole(self, texts: Sequence[str], prompts: Sequence[Prompt]) -> list[Tokens]:
         # A template writes its own BOS; plain text gets the one that the tokenizer would add.
-        return [
-            np.array(ids if self.is_chat and prompt.messages else self.plain_opening + ids, dtype=np.int32)
-            for ids, prompt in zip(self._encode(texts), prompts, strict=True)
-        ]
+        rows = []
+        for ids, prompt in zip(self._encode(texts), prompts, strict=True):
+            has_opening = (self.is_chat and prompt.messages) or ids[:1] == self.plain_opening
+            rows.append(np.array(ids if has_opening else self.plain_opening + ids, dtype=np.int32))
+        return rows
 
     @cached_property
     def plain_opening(self) -> list[int]:
@@ -192,6 +188,8 @@ class Renderer:
         if not texts:
             return []
         tokenizer = self.controls.tokenizer_for(texts)
+        if tokenizer.is_fast and max(map(len, texts)) > _WINDOW_CHARACTERS:
+            return [self.with_offsets(text, templated=True)[0].tolist() for text in texts]
         backend = getattr(tokenizer, "backend_tokenizer", None)
         if backend is not None and backend.truncation is None and backend.padding is None:
             # Faster: it works out no offsets.
@@ -209,12 +207,6 @@ class Renderer:
             joint: whole[len(context) :] if whole[: len(context)] == context else self._encode([joint[1]])[0]
             for joint, context, whole in zip(joints, contexts, wholes, strict=True)
         }
-
-
-def _joint(prompt_text: str, reply: str) -> tuple[str, str]:
-    # After "Answer:" the model's next token is " A"; after a header's newline or closing tag it is "A".
-    needs_space = bool(reply) and not prompt_text[-1].isspace() and prompt_text[-1] != ">"
-    return prompt_text[-_CONTEXT_CHARACTERS:], " " + reply if needs_space else reply
 
 
 def _followed(head: Tokens, tail: list[int]) -> Rendered:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from probekit.data.prompts import ask_for_choice, option_replies
-from probekit.data.records import Message, Question, Row, Statement, last_reply, reasoning_length
+from probekit.data.records import Message, Question, Row, Transcript, last_reply
 from probekit.engine.choices import Span
 from probekit.engine.render import Rendered, Renderer
+from probekit.engine.templates import Finished
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Wording
 
@@ -58,24 +59,25 @@ def _questions(renderer: Renderer, questions: Sequence[Question], layout: Layout
 
 def _text(renderer: Renderer, row: Row, layout: Layout) -> Rendered:
     assert not isinstance(row, Question)
-    history: tuple[Message, ...] | None
-    if isinstance(row, Statement):
-        history = (Message("user", STATEMENT_REQUEST),) if layout.chat else None
-        reply, reasoning = renderer.controls.as_text(row.statement), 0
+    if isinstance(row, Transcript):
+        history, _ = last_reply(row)
+        chat = renderer.finished(history, row.messages[len(history)], row.tools)
     else:
-        history, reply = last_reply(row)
-        reply = renderer.controls.as_text(reply, "assistant")
-        reasoning = reasoning_length(reply)
-    text = reply if history is None else renderer.lead_in(history, reply) + reply
-    tokens, starts, ends = renderer.with_offsets(text, templated=history is not None and renderer.is_chat)
-    reply_at = len(text) - len(reply)
+        statement = renderer.controls.as_text(row.statement)
+        lead = (
+            renderer.finished([Message("user", STATEMENT_REQUEST)], Message("assistant", "")).text
+            if layout.chat
+            else ""
+        )
+        chat = Finished(lead + statement, len(lead), len(lead))
+    templated = renderer.is_chat and (layout.chat or isinstance(row, Transcript))
+    tokens, starts, ends = renderer.with_offsets(chat.text, templated)
     # A token belongs to a part if any of its characters do.
-    first, answer = (bisect_right(ends, character) for character in (reply_at, reply_at + reasoning))
-    if not reply:
+    first, answer = (bisect_right(ends, character) for character in (chat.reply_start, chat.answer_start))
+    if chat.reply_start == len(chat.text):
         first = answer = len(tokens)
-    return _spanning(
-        tokens, layout.span, first, bisect_left(starts, reply_at + reasoning) if reasoning else first, answer
-    )
+    reasoning_end = bisect_left(starts, chat.answer_start) if chat.answer_start > chat.reply_start else first
+    return _spanning(tokens, layout.span, first, reasoning_end, answer)
 
 
 def _spanning(tokens: np.ndarray, span: Span, reply: int, reasoning_end: int, answer: int) -> Rendered:
