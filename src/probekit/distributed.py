@@ -1,22 +1,28 @@
-"""Working together under torchrun.
+"""Several ranks working together, and passing one rank's failure on to the others.
 
-Every rank runs the same job and holds the same results. Rows are shared out where a model runs, and only the
-first rank writes or prints. So each rank must reach these functions in the same order. In one process, and
-within `alone`, they do the work directly. torch is imported only when ranks first meet.
+Lightning Fabric starts the ranks, or finds those that torchrun started, and connects them. Every rank runs the
+same job and holds the same results. Rows are shared out where a model runs, and only the first rank writes or
+prints. So each rank must reach these functions in the same order. In one process, and within `alone`, they do
+the work directly, and import no torch.
 """
 
 import atexit
+import logging
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from probekit.errors import ProbekitError
 from probekit.progress import speaking_as
+
+if TYPE_CHECKING:
+    from lightning.fabric import Fabric
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,23 +32,59 @@ PATIENCE = timedelta(days=1)
 SECONDS_FOR_A_FILE_TO_SHOW = 90
 
 _alone = False
+_fabric: "Fabric | None" = None
 
 
 def launched() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ
+    """Say whether this process is a rank, of torchrun's or of `launch`'s."""
+    return _fabric is not None or "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def launch(devices: int, nodes: int) -> None:
+    """Become a rank. On each node's first, Fabric starts the others by running this program again."""
+    from lightning.fabric.plugins.environments import LightningEnvironment
+
+    global _fabric
+    _fabric = _new_fabric(devices, nodes, LightningEnvironment())
+    join()
+
+
+def fabric() -> "Fabric":
+    """Return the ranks' Fabric, which need not have connected them yet."""
+    global _fabric
+    if _fabric is None:
+        from lightning.fabric.plugins.environments import TorchElasticEnvironment
+
+        cluster, here = TorchElasticEnvironment(), int(os.environ["LOCAL_WORLD_SIZE"])
+        _fabric = _new_fabric(here, cluster.world_size() // here, cluster)
+    return _fabric
+
+
+def _new_fabric(devices: int, nodes: int, cluster: Any) -> "Fabric":
+    import torch
+    from lightning.fabric import Fabric
+    from lightning.fabric.strategies import DDPStrategy
+
+    # NCCL refuses ranks that share a GPU. So would Fabric, which is told of none: the engine places the weights.
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.device_count() >= devices else "gloo"
+    strategy = DDPStrategy(cluster_environment=cluster, process_group_backend=backend, timeout=PATIENCE)
+    return Fabric(accelerator="cpu", devices=devices, num_nodes=nodes, strategy=strategy)
 
 
 def count() -> int:
-    return int(os.environ["WORLD_SIZE"]) if launched() and not _alone else 1
+    return fabric().world_size if launched() and not _alone else 1
 
 
 def rank() -> int:
-    return int(os.environ["RANK"]) if count() > 1 else 0
+    return fabric().global_rank if count() > 1 else 0
 
 
 def on_this_node() -> tuple[int, int]:
-    """This process's number on its node, and how many are there."""
-    return (int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])) if launched() else (0, 1)
+    """Return this process's number on its node, and how many ranks are there."""
+    if not launched():
+        return int(os.environ.get("LOCAL_RANK", 0)), 1  # A user's own Trainer may have started this process.
+    strategy: Any = fabric().strategy
+    return strategy.local_rank, strategy.num_processes
 
 
 @contextmanager
@@ -80,7 +122,7 @@ def shared(owners: Sequence[int], work: Callable[[list[int]], Sequence[Result]],
 
 
 def map_jobs(items: Sequence[Item], work: Callable[[Item], Result], about: str) -> list[Result]:
-    """Whole jobs, one rank each, in turn. Each writes and prints for itself, so they must share no folder."""
+    """Deal whole jobs to the ranks. Each writes and prints for itself, so they must share no folder."""
     # None starts while another is listing what is left.
     all_gather(lambda: None, f"{len(items)} jobs of {about}")
     with speaking_as(f"[rank {rank()}] ") if count() > 1 else nullcontext():
@@ -99,7 +141,7 @@ def written_by_first(path: Path, writing: AbstractContextManager[Path]) -> Itera
 
 
 def await_file(path: Path) -> None:
-    """A network file system takes a while to show what another node has written."""
+    """Wait until `path` shows: a network file system is slow to show what another node has written."""
     deadline = time.monotonic() + SECONDS_FOR_A_FILE_TO_SHOW
     while count() > 1 and not path.exists():
         if time.monotonic() > deadline:
@@ -110,16 +152,15 @@ def await_file(path: Path) -> None:
 
 
 def join() -> None:
+    """Connect the ranks, unless that is done."""
     import torch
-    import torch.distributed as distributed
 
-    if distributed.is_initialized():
+    if torch.distributed.is_initialized():
         return
-    (number, ranks), gpus = on_this_node(), torch.cuda.device_count()
-    if gpus:
-        torch.cuda.set_device(number % gpus)
-    # NCCL refuses ranks that share a GPU.
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus >= ranks else "gloo", timeout=PATIENCE)
+    if gpus := torch.cuda.device_count():
+        torch.cuda.set_device(on_this_node()[0] % gpus)
+    with lightning_quiet():
+        fabric().launch()
     atexit.register(_leave)
 
 
@@ -132,7 +173,7 @@ def _leave() -> None:
 
 @contextmanager
 def in_lockstep() -> Iterator[None]:
-    """Round work in which the ranks wait on each other. One that fails exits without taking leave of them."""
+    """Mark work in which the ranks wait on each other. One that fails exits without taking leave of them."""
     try:
         yield
     except BaseException:
@@ -142,7 +183,7 @@ def in_lockstep() -> Iterator[None]:
 
 @contextmanager
 def raising_on_lost_rank() -> Iterator[None]:
-    """Round a step in which ranks only talk."""
+    """Turn a broken connection, in a step where ranks only talk, into a message."""
     try:
         with in_lockstep():
             yield
@@ -182,10 +223,24 @@ def _apart(about: str) -> Iterator[list[Any]]:
 
 
 def _exchange(message: Any) -> list[Any]:
-    import torch.distributed as distributed
+    from lightning.fabric.plugins.collectives import TorchCollective
 
-    messages: list[Any] = [None] * count()
     with raising_on_lost_rank():
         join()
-        distributed.all_gather_object(messages, message)
-    return messages
+        return TorchCollective().all_gather_object([None] * count(), message)
+
+
+@contextmanager
+def lightning_quiet() -> Iterator[None]:
+    """Hold back Lightning's notices, which are for those who set up a Trainer themselves."""
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"lightning\.")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,6 +1,5 @@
 """Lightning's Trainer as probekit sets it up, and the base of the modules that run a language model."""
 
-import logging
 import signal
 import threading
 import warnings
@@ -11,7 +10,7 @@ from typing import Any, Self
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import LambdaCallback
-from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_only
 
@@ -20,6 +19,8 @@ from probekit.engine.network import Network
 
 
 class NetworkModule(LightningModule):
+    """The base of the modules that run a language model, whose weights stay where the engine put them."""
+
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.language_model = network.module
@@ -38,7 +39,7 @@ class _Resident(SingleDeviceStrategy):
 
 
 class _Replicated(DDPStrategy):
-    """DDP over the ranks that torchrun started, each on the device that already holds its weights."""
+    """DDP over the ranks that are running, each on the device that already holds its weights."""
 
     def __init__(self, device: torch.device) -> None:
         distributed.join()
@@ -57,8 +58,9 @@ class _Replicated(DDPStrategy):
 
 
 def _keeping_sigterm() -> Callback:
-    """Lightning's handler starts a collective wherever the signal lands, and then exits as if the work were done.
+    """Return a callback that takes SIGTERM back from Lightning.
 
+    Lightning's handler starts a collective wherever the signal lands, and then exits as if the work were done.
     Every write here is atomic, so the process may as well end at once.
     """
     before = signal.getsignal(signal.SIGTERM)
@@ -74,31 +76,27 @@ def _keeping_sigterm() -> Callback:
 
 @contextmanager
 def trainer_on(device: torch.device, together: bool = False, **options: Any) -> Iterator[Trainer]:
-    """A quiet Trainer, with no logger or checkpoints unless `options` bring them.
+    """Yield a quiet Trainer, with no logger or checkpoints unless `options` bring them.
 
     With `together` it spans the ranks. Otherwise each rank has its own, and the engine shares out the rows.
     """
     together = together and distributed.count() > 1
     defaults: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "inference_mode": False}
     # Named outright: detecting the cluster would start MPI, or take a SLURM job's tasks for ranks.
-    plugins = [TorchElasticEnvironment() if together else LightningEnvironment(), *options.pop("plugins", [])]
+    ranks: Any = distributed.fabric().strategy if together else None
+    plugins = [ranks.cluster_environment if together else LightningEnvironment(), *options.pop("plugins", [])]
     callbacks = [*options.pop("callbacks", []), _keeping_sigterm()]
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
     on_interrupt = signal.getsignal(signal.SIGINT)
     gate: Any = rank_zero_only
     rank_before, gate.rank = gate.rank, distributed.rank()  # A rank that works alone logs too.
     try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"lightning\.")
+        with distributed.lightning_quiet():
             # Nothing here changes it in place.
             warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view")
             trainer = Trainer(
                 accelerator=device.type,
                 devices=1,
-                num_nodes=distributed.count() // distributed.on_this_node()[1] if together else 1,
+                num_nodes=ranks.num_nodes if together else 1,
                 strategy=_Replicated(device) if together else _Resident(device),
                 use_distributed_sampler=False,
                 plugins=plugins,
@@ -117,5 +115,3 @@ def trainer_on(device: torch.device, together: bool = False, **options: Any) -> 
         raise SystemExit(stop.code or 128 + signal.SIGTERM) from None
     finally:
         gate.rank = rank_before
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
