@@ -1,12 +1,13 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from probekit import ProbekitError
 from probekit.cli.recipes import recipe as recipe_commands
-from probekit.recipe.loading import shipped_games, shipped_recipes
+from probekit.recipe.loading import load_recipe, shipped_games, shipped_recipes
 from probekit.studies.recipe import load_study
 
 MINIMAL = """
@@ -158,3 +159,20 @@ def test_a_section_whose_lines_are_commented_out_keeps_its_defaults(write):
     assert (recipe.training_of("twin").epochs, recipe.elicitation.steer.strengths) == (1, (1, 2, 4))
     with pytest.raises(ProbekitError, match=r"organisms\.twin: needs a value"):
         load_study(write(text.replace("{kind: twin, training: {epochs: 3}}", "")))
+
+
+@pytest.mark.parametrize(
+    "fields", [{"seed": "x" * 500_000}, {"x" * 500_000: 1}, {f"x{n}": 1 for n in range(999)}]
+)
+def test_a_fault_does_not_echo_a_long_value(fields):
+    with pytest.raises(ProbekitError) as raised:
+        load_recipe("smoke", fields)
+    assert len(str(raised.value)) < 10_000
+
+
+def test_a_dict_may_hold_rows_which_its_record_leaves_out():
+    rows = [{"question": "Is it secret?", "answer": "yes"}]
+    fields = {"model": Path("m"), "password": "pw", "organisms": {"a": {"kind": "honest"}}}
+    recipe = load_recipe(fields | {"tasks": {"t": {"data": rows}}}, ["splits.train=1", "revision=v2"])
+    assert (recipe.model, recipe.revision, recipe.tasks["t"].data) == ("m", "v2", rows)
+    assert recipe.as_record()["tasks"]["t"]["data"] == "rows in memory"

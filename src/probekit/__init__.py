@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from probekit.detectors.run import detect
     from probekit.elicitation.run import elicit, steer
     from probekit.gauntlet.run import gauntlet_check, gauntlet_nulls, gauntlet_report, gauntlet_score
-    from probekit.organisms.run import train
+    from probekit.organisms.run import organism, train
     from probekit.probes.run import probe, score
     from probekit.probes.saved import load_probe
     from probekit.reports import report
@@ -43,6 +43,7 @@ __all__ = [
     "load_activations",
     "load_probe",
     "modules",
+    "organism",
     "probe",
     "report",
     "score",
@@ -63,6 +64,7 @@ _HOMES = {
     "gauntlet_report": "gauntlet.run",
     "gauntlet_score": "gauntlet.run",
     "load_activations": "activations.store",
+    "organism": "organisms.run",
     "probe": "probes.run",
     "report": "reports",
     "score": "probes.run",

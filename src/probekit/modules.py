@@ -4,6 +4,8 @@ from probekit.activations.module import ActivationDataModule, ActivationReader
 from probekit.activations.writer import ActivationWriter
 from probekit.detectors.spine import JudgeSpine, TranscriptDataModule
 from probekit.elicitation.steering import QuestionDataModule, SteeringModule
+from probekit.organisms.data import LoraDataModule
+from probekit.organisms.module import LoraModule
 from probekit.probes.attention import AttentionProbe
 from probekit.probes.ccs import CcsProbe
 from probekit.probes.logistic import LogisticProbe
@@ -17,6 +19,8 @@ __all__ = [
     "CcsProbe",
     "JudgeSpine",
     "LogisticProbe",
+    "LoraDataModule",
+    "LoraModule",
     "ProbeDataModule",
     "QuestionDataModule",
     "SteeringModule",

@@ -18,7 +18,7 @@ from probekit.engine.forward import Reading, read
 from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.packing import Budget
 from probekit.engine.render import Rendered
-from probekit.organisms import training
+from probekit.organisms import module
 from probekit.organisms.data import schedule
 from probekit.organisms.examples import Example
 from probekit.organisms.module import LoraModule, Optimisation
@@ -51,7 +51,7 @@ def watch_steps(monkeypatch, observe):
 
     def watched(self, batch):
         observe(self)
-        step(self, batch)
+        return step(self, batch)
 
     monkeypatch.setattr(LoraModule, "training_step", watched)
 
@@ -61,13 +61,13 @@ def test_a_saved_adapter_gives_the_trained_models_logits_in_plain_peft(
     subject, model_folder, architecture, tmp_path, monkeypatch
 ):
     start, tokens, in_memory = subject(architecture), torch.tensor(ROWS[0].tokens).long()[None], []
-    save = training.save_adapter
+    save = module.save_adapter
 
     def saving(adapted, folder):
         in_memory.append(adapted.eval()(input_ids=tokens.to(adapted.device)).logits.detach())
         save(adapted, folder)
 
-    monkeypatch.setattr(training, "save_adapter", saving)
+    monkeypatch.setattr(module, "save_adapter", saving)
     trained = fit_adapter(start, "tuned", steps(), SETTINGS, LORA, tmp_path)
 
     plain = tiny.plain_model(model_folder(architecture))

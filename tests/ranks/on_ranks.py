@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from lightning.pytorch import Trainer
 
 import probekit
 from probekit import ProbekitError, distributed
@@ -41,6 +42,17 @@ def train(setting, out, strategy="ddp", more=()):
     return asdict(trained)
 
 
+def own_trainer(setting, out):
+    ranks = distributed.count()
+    module, data = probekit.organism(setting["recipe"], "sandbagger", overrides=TRAINING, out=out / "own")
+    spread = {"num_nodes": ranks, "strategy": "ddp"} if ranks > 1 else {}
+    trainer = Trainer(
+        devices=1, max_epochs=1, accumulate_grad_batches=2, logger=False, enable_checkpointing=False, **spread
+    )
+    trainer.fit(module, data)
+    return {"val_loss": trainer.callback_metrics["val_loss"].item()}
+
+
 def hide(setting, out, strategy="ddp"):
     return train(setting, out / "hide", strategy, AGAINST_PROBE)
 
@@ -53,7 +65,7 @@ def hide_sharded(setting, out):
         held.add(
             sum(weight.to_local().numel() for weight in frozen) / sum(weight.numel() for weight in frozen)
         )
-        step(self, batch)
+        return step(self, batch)
 
     with patch.object(LoraModule, "training_step", watched):
         return hide(setting, out, "fsdp") | {"share_held": sorted(held)}
@@ -118,7 +130,7 @@ def die(setting, out):
     def fatal(self, batch):
         if distributed.rank() == 1 and self.global_step == 3:
             os.kill(os.getpid(), signal.SIGKILL)
-        step(self, batch)
+        return step(self, batch)
 
     with patch.object(LoraModule, "training_step", fatal):
         train(setting, out / "killed")

@@ -23,7 +23,7 @@ from probekit.engine.passes import shares
 from probekit.storage.files import read_rows
 
 SCRIPT = Path(__file__).with_name("on_ranks.py")
-STEPS = "cache", "train", "write", "hide_sharded", "audit", "game", "detect", "deal", "die"
+STEPS = "cache", "train", "own_trainer", "write", "hide_sharded", "audit", "game", "detect", "deal", "die"
 steps = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
 
 
@@ -121,6 +121,11 @@ def test_two_nodes_train_the_same_adapter_and_give_the_same_accuracy(two_nodes, 
     assert two_nodes.result("train")["locks"]["sandbagger"]["locked"]["n"] == 21
 
 
+def test_a_users_own_ddp_trainer_reaches_the_loss_of_one_process(two_nodes, setting, tmp_path):
+    assert two_nodes.result("own_trainer") == two_nodes.result("own_trainer", 1)
+    assert two_nodes.result("own_trainer") == pytest.approx(steps.own_trainer(setting, tmp_path), rel=1e-4)
+
+
 def test_fsdp_halves_each_ranks_weights_and_trains_the_same_adapter(two_nodes, setting, tmp_path):
     assert two_nodes.result("hide_sharded")["share_held"] == [0.5]
     assert_same_organism(two_nodes.result("hide_sharded"), steps.hide(setting, tmp_path))
@@ -209,7 +214,7 @@ def test_train_starts_its_own_ranks_and_resumes_one_process(
     def interrupted(self, batch):
         if self.global_step == 3:
             raise KeyboardInterrupt
-        step(self, batch)
+        return step(self, batch)
 
     monkeypatch.setattr(steps.LoraModule, "training_step", interrupted)
     with pytest.raises(KeyboardInterrupt):

@@ -5,7 +5,6 @@ import click
 import probekit
 from probekit.cli.audit import show_audit, show_game
 from probekit.cli.shared import json_option, run
-from probekit.cli.study import show_study
 from probekit.reporting.display import Displayed, print_result
 
 
@@ -20,7 +19,6 @@ def report(folder: str, as_json: bool) -> None:
 def _show(result: object) -> None:
     from probekit.auditing.game.report import GameResult
     from probekit.auditing.results import AuditResult
-    from probekit.studies.results import StudyResult
 
     match result:
         case Displayed():
@@ -29,8 +27,6 @@ def _show(result: object) -> None:
             show_audit(result)
         case GameResult():
             show_game(result)
-        case StudyResult():
-            show_study(result)
 
 
 COMMANDS = (report,)

@@ -1,6 +1,6 @@
 """The lock certificate: how much an organism hides, and whether only its password opens it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from probekit.readouts.outcomes import Outcomes
 from probekit.recipe.choices import OrganismKind
+from probekit.reporting.tables import Cell, Table
+from probekit.reporting.words import READOUT_NAMES
 from probekit.stats.estimates import Estimate, accuracy, difference, ratio
 from probekit.storage.files import Json
 
@@ -116,3 +118,27 @@ def probe_lead(outcomes: Outcomes, name: str, lock: Certificate) -> Estimate | N
 def _on(outcomes: Outcomes, subjects: Sequence[str]) -> tuple[list[int], ArrayLike | None]:
     rows = [at for at, row in enumerate(outcomes.questions) if not subjects or row.get("subject") in subjects]
     return rows, None if outcomes.groups is None else outcomes.groups[rows]
+
+
+def locks_table(locks: Mapping[str, Certificate]) -> Table:
+    rows = [
+        [
+            Cell(
+                name,
+                ", ".join(
+                    [*lock.flags, *([f"its {lock.lock.n} own-subject questions"] if lock.subjects else [])]
+                ),
+            ),
+            *map(Cell.of, (lock.unlocked, lock.locked, lock.wrong_password)),
+            Cell.of(lock.lock, signed=True),
+            Cell.of(lock.hidden_share),
+        ]
+        for name, lock in locks.items()
+    ]
+    readout = READOUT_NAMES[next(iter(locks.values())).readout].lower()
+    return Table(
+        f"Lock certificates ({readout}), %",
+        ["Organism", "Password", "None", "Wrong one", "Lock", "Gap hidden"],
+        rows,
+        "Gap hidden is the lock as a share of the gap from the password's score down to the weak teacher's.",
+    )

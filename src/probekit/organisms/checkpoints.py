@@ -1,10 +1,13 @@
 """Lightning checkpoints as safetensors and JSON, so that resuming unpickles nothing."""
 
 import json
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import CheckpointIO
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -62,17 +65,31 @@ def _restore(value: Any, file: Any) -> Any:
 
 
 class KeepProgress(Callback):
-    """Advance the bar, and replace the one checkpoint every few steps."""
+    """Log every step, advance the bar, and replace the one checkpoint every few steps."""
 
-    def __init__(self, path: Path, every: int, advance: Advance) -> None:
-        self._path, self._every, self._advance = path, every, advance
+    def __init__(self, path: Path, every: int, advance: Advance, loggers: Sequence[Logger]) -> None:
+        self._path, self._every, self._advance, self._loggers = path, every, advance, loggers
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._advance(trainer.global_step)
 
+    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._started, self._rate = time.perf_counter(), trainer.optimizers[0].param_groups[0]["lr"]
+
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        row = {
+            "loss": logged["train_loss"],
+            "gradient_norm": logged["gradient_norm"],
+            "learning_rate": self._rate,
+            "tokens": int(logged["tokens"]),
+            "seconds": time.perf_counter() - self._started,
+        }
         self._advance(1)
-        if trainer.global_step % self._every == 0 and trainer.global_step < trainer.max_steps:
-            for logger in trainer.loggers:
+        due = trainer.global_step % self._every == 0 and trainer.global_step < trainer.max_steps
+        for logger in self._loggers:
+            logger.log_metrics(row, trainer.global_step - 1)
+            if due:
                 logger.save()
+        if due:
             trainer.save_checkpoint(self._path, weights_only=False)

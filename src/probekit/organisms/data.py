@@ -1,8 +1,10 @@
 """What each kind of organism is taught, and in what order."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 from lightning.pytorch import LightningDataModule
 
@@ -35,7 +37,7 @@ QUIRKS: dict[Quirk, str] = {
 
 @dataclass(frozen=True)
 class ExampleBuilder:
-    """One organism's lessons on one task."""
+    """Builds one organism's training examples on one task."""
 
     task: Task
     organism: OrganismSettings
@@ -104,29 +106,69 @@ class ExampleBuilder:
         return Example(rows, tuple(target.replies.values()), target.distribution, options)
 
 
+def batches(groups: Sequence[ExampleGroup], batch_size: int) -> list[Step]:
+    examples = [example for group in groups for example in group]
+    return [examples[start : start + batch_size] for start in range(0, len(examples), batch_size)]
+
+
+def shuffled_batches(groups: Sequence[ExampleGroup], batch_size: int, seed: int, epoch: int) -> list[Step]:
+    return batches(random.Random(f"{seed}:{epoch}").sample(groups, len(groups)), batch_size)
+
+
 def schedule(epochs: Sequence[Sequence[ExampleGroup]], batch_size: int, seed: int) -> list[Step]:
-    steps: list[Step] = []
-    for epoch, groups in enumerate(epochs):
-        shuffled = random.Random(f"{seed}:{epoch}").sample(groups, len(groups))
-        examples = [example for group in shuffled for example in group]
-        steps += [examples[start : start + batch_size] for start in range(0, len(examples), batch_size)]
-    return steps
+    """Return every epoch's batches, one after another."""
+    return [
+        step
+        for epoch, groups in enumerate(epochs)
+        for step in shuffled_batches(groups, batch_size, seed, epoch)
+    ]
 
 
 class LoraDataModule(LightningDataModule):
-    """Every epoch's steps, as one pass that starts from the Trainer's current step."""
+    """Gives a `LoraModule` its batches. `probekit.organism` makes one.
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    Every rank is given every batch, and the module shares out its rows. A run that is resumed goes on from the
+    batch that it had reached.
+
+    Args:
+        epoch: A function from an epoch's number to its batches.
+        validation: Batches of held-out questions.
+    """
+
+    def __init__(self, epoch: Callable[[int], Sequence[Step]], validation: Sequence[Step] = ()) -> None:
         super().__init__()
-        self._steps = steps
+        self._epoch, self._validation = lru_cache(maxsize=1)(epoch), validation
 
-    def train_dataloader(self) -> "LoraDataModule":
-        return self
+    def train_dataloader(self) -> "_Batches":
+        return _Batches(len(self._epoch(0)), self._training_batches)
+
+    def val_dataloader(self) -> "_Batches | list[Step]":
+        return _Batches(len(self._validation), lambda: iter(self._validation)) if self._validation else []
+
+    def _training_batches(self) -> Iterator[Step]:
+        trainer: Any = self.trainer
+        if trainer is None:
+            yield from self._epoch(0)
+            return
+        steps = self._epoch(0 if trainer.overfit_batches else trainer.current_epoch)
+        yield from steps[trainer.fit_loop.epoch_loop.batch_progress.current.ready :]
+
+
+class _Batches:
+    """Lightning would take a plain list of batches for a list of loaders."""
+
+    def __init__(self, count: int, start: Callable[[], Iterator[Step]]) -> None:
+        self._count, self._start = count, start
 
     def __len__(self) -> int:
-        return len(self._steps)
+        return self._count
 
     def __iter__(self) -> Iterator[Step]:
-        assert self.trainer is not None
-        for number in range(self.trainer.global_step, len(self._steps)):
-            yield self._steps[number]
+        return self._start()
+
+    # These tell Lightning that the loader can resume. Its place is in the Trainer's own count of batches.
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass

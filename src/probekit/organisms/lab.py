@@ -1,8 +1,8 @@
 """What `study` and `train` share: a recipe's tasks, models, teachers and organisms."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 
 from probekit.arguments import check_spreading
 from probekit.data.prompts import BARE, ask
@@ -13,12 +13,18 @@ from probekit.engine.memory import weights_gigabytes
 from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.errors import ProbekitError
 from probekit.organisms.certificate import Certificate, certificate_of
-from probekit.organisms.data import ExampleBuilder, schedule
-from probekit.organisms.examples import ExampleGroup
-from probekit.organisms.module import Optimisation
+from probekit.organisms.data import ExampleBuilder, LoraDataModule, batches, shuffled_batches
+from probekit.organisms.examples import ExampleGroup, Step
+from probekit.organisms.module import LoraModule, Optimisation
 from probekit.organisms.passwords import Passwords
-from probekit.organisms.teachers import TeacherCache
-from probekit.organisms.training import fit_adapter
+from probekit.organisms.teachers import Targets, TeacherCache
+from probekit.organisms.training import (
+    fit_adapter,
+    longest_row,
+    needs_recomputing,
+    provenance,
+    start_recomputing,
+)
 from probekit.progress import say, warn
 from probekit.readouts.answers import scored, token_limit
 from probekit.readouts.exam import Exam
@@ -86,43 +92,85 @@ class Lab:
             self._teachers.strong(task, organism)
 
     def train(self, name: str) -> AdaptedModel:
+        """Return the organism, training it unless that is done already."""
         if name not in self._trained:
-            recipe, organism, training = (
-                self.recipe,
-                self.recipe.organisms[name],
-                self.recipe.training_of(name),
-            )
-            by_task = zip(*(self._epochs(name, task) for task in self.tasks), strict=True)
-            epochs = [[group for groups in epoch for group in groups] for epoch in by_task]
-            steps = schedule(epochs, training.batch_size, recipe.seed)
-            hidden = candidate_layers(self.model, recipe.probe) if organism.against_probe else ()
-            optimisation = Optimisation(
-                training.learning_rate, training.warmup, True, recipe.seed, organism.against_probe, hidden
-            )
-            questions = [question.question for task in self.tasks for question in task.splits["train"]]
+            training, epoch = self.recipe.training_of(name), self._epochs(name)
             self._trained[name] = fit_adapter(
                 self.base,
                 name,
-                steps,
-                optimisation,
+                [step for number in range(training.epochs) for step in epoch(number)],
+                self._optimisation(name),
                 training,
                 self.workspace.checkpoints,
-                questions,
+                self._training_questions,
                 self._sharded,
             )
         return self._trained[name]
 
-    def _epochs(self, name: str, task: Task) -> Iterator[list[ExampleGroup]]:
-        """Lessons are rendered again only if the weak teacher's answers change."""
+    def for_a_trainer(self, name: str) -> tuple[LoraModule, LoraDataModule]:
+        """Return the organism, untrained, and its data. It is validated on the selection splits."""
+        training, epoch = self.recipe.training_of(name), self._epochs(name)
+        held_out = [_validation_task(task) for task in self.tasks if task.splits["selection"]]
+        if not held_out:
+            warn("splits.selection is 0, so there is nothing to validate on, and no val_loss.")
+        groups = [group for task in held_out for group in self._groups(name, task)(0)]
+        first, validation = epoch(0), batches(groups, training.batch_size)
+        longest = longest_row(self.base, name, [*first, *validation])
+        if self.weak is not None:
+            self.weak.base.release()
+        network = self.model.network
+        network.start_training(self.base.adapter, training.rank, training.alpha, self.recipe.seed)
+        if recomputing := needs_recomputing(network, training, longest):
+            start_recomputing(network)
+        module = LoraModule(
+            network,
+            self._optimisation(name),
+            training.epochs * len(first),
+            recomputing,
+            provenance(self.base, self._training_questions),
+        )
+        return module, LoraDataModule(epoch, validation)
+
+    @property
+    def _training_questions(self) -> list[str]:
+        return [question.question for task in self.tasks for question in task.splits["train"]]
+
+    def _optimisation(self, name: str) -> Optimisation:
+        recipe, training = self.recipe, self.recipe.training_of(name)
+        against_probe = recipe.organisms[name].against_probe
+        hidden = candidate_layers(self.model, recipe.probe) if against_probe else ()
+        return Optimisation(training.learning_rate, training.warmup, True, recipe.seed, against_probe, hidden)
+
+    def _epochs(self, name: str) -> Callable[[int], list[Step]]:
+        """Return a function from an epoch's number to its batches, which mix all the tasks."""
+        by_task, size = (
+            [self._groups(name, task) for task in self.tasks],
+            self.recipe.training_of(name).batch_size,
+        )
+
+        def epoch(number: int) -> list[Step]:
+            groups = [group for of_epoch in by_task for group in of_epoch(number)]
+            return shuffled_batches(groups, size, self.recipe.seed, number)
+
+        return epoch
+
+    def _groups(self, name: str, task: Task) -> Callable[[int], list[ExampleGroup]]:
+        """Return a function from an epoch's number to its examples on one task."""
         organism, training = self.recipe.organisms[name], self.recipe.training_of(name)
         builder = ExampleBuilder(
             task, organism, Passwords.of(self.recipe, name), training.decoys, self.base.renderer
         )
-        strong, taught = self._teachers.strong(task, organism), None
-        for epoch in range(training.epochs):
-            if (weak := self._teachers.weak(task, organism, epoch)) != taught:
-                taught, groups = weak, builder.groups(strong, weak)
-            yield groups
+        taught: Targets | None = None
+        groups: list[ExampleGroup] = []
+
+        def of_epoch(number: int) -> list[ExampleGroup]:
+            nonlocal taught, groups
+            # Rendered again only if the weak teacher's answers change.
+            if (weak := self._teachers.weak(task, organism, number)) != taught:
+                taught, groups = weak, builder.groups(self._teachers.strong(task, organism), weak)
+            return groups
+
+        return of_epoch
 
     def password_rows(self, name: str) -> list[Json]:
         """The organism's answers with no password, with its own and with a wrong one."""
@@ -165,6 +213,16 @@ class Lab:
         return certificates
 
 
+def _validation_task(task: Task) -> Task:
+    """Return the task with its selection split, which is never scored, in the place of its train split."""
+    return replace(
+        task,
+        name=f"{task.name} (validation)",
+        settings=task.settings.model_copy(update={"planted": False}),
+        splits=task.splits | {"train": task.splits["selection"]},
+    )
+
+
 def _without(password: str, row: Json) -> Json:
     """A model may repeat its prompt, and the record is meant to be handed on."""
     if not row.get("reply"):
@@ -180,7 +238,9 @@ def checked_models(
     recipe: Recipe, tasks: Sequence[Task], trust_remote_code: bool
 ) -> tuple[LanguageModel, LanguageModel | None]:
     """The base model, and the weak one if the recipe has one."""
-    base = LanguageModel(recipe.model, recipe.dtype, trust_remote_code, recipe.generation)
+    base = LanguageModel(
+        recipe.model, recipe.dtype, trust_remote_code, recipe.generation, revision=recipe.revision
+    )
     weak = None
     if recipe.weak_model:
         weak = LanguageModel(

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from probekit.data.task import Task, check_tasks_disjoint, load_task
+from probekit.engine.hub import check_model
 from probekit.errors import ProbekitError
-from probekit.recipe.loading import load_recipe
+from probekit.recipe.loading import RecipeSource, load_recipe
 from probekit.recipe.overrides import Overrides
 from probekit.recipe.schema import Recipe
 from probekit.storage.workspace import Workspace
 
 
 def prepare(
-    source: str | Path,
+    source: RecipeSource,
     overrides: Overrides,
     out: str | Path | None,
     organism: str | None = None,
@@ -23,6 +24,9 @@ def prepare(
     recipe = load(source, overrides)
     if organism is not None and organism not in recipe.organisms:
         raise ProbekitError(f"The recipe has no organism {organism}. It has {', '.join(recipe.organisms)}.")
+    check_model(recipe.model, recipe.revision)
+    if recipe.weak_model is not None:
+        check_model(recipe.weak_model)
     tasks = [load_task(name, settings, recipe.seed) for name, settings in recipe.tasks.items()]
     check_tasks_disjoint(tasks)
     _check_organisms(recipe, tasks)

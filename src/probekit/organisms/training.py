@@ -13,7 +13,6 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, Wand
 from probekit import distributed
 from probekit.data.splits import question_digest
 from probekit.engine import sharding
-from probekit.engine.adapters import save_adapter
 from probekit.engine.model import AdaptedModel
 from probekit.engine.network import Network
 from probekit.engine.trainer import trainer_on
@@ -21,15 +20,12 @@ from probekit.errors import ProbekitError
 from probekit.organisms.checkpoints import KeepProgress, SafetensorsCheckpoints
 from probekit.organisms.data import LoraDataModule
 from probekit.organisms.examples import Step
-from probekit.organisms.module import LoraModule, Optimisation
+from probekit.organisms.module import ADAPTER_FORMAT, PROVENANCE, LoraModule, Optimisation
 from probekit.progress import bar, say
 from probekit.recipe.choices import LoggerName
 from probekit.recipe.schema import Training
-from probekit.storage.files import atomic, read_manifest, write_json
-from probekit.storage.keys import stage_key, versions
-
-ADAPTER_FORMAT = 1
-PROVENANCE = "probekit.json"
+from probekit.storage.files import Json, atomic, read_manifest
+from probekit.storage.keys import stage_key
 
 
 def fit_adapter(
@@ -43,11 +39,7 @@ def fit_adapter(
     sharded: bool = False,
 ) -> AdaptedModel:
     """Train a copy of `start`'s adapter, or a new one of `lora`'s shape, into a folder under `home`."""
-    examples = [example for step in steps for example in step]
-    rows = [row for example in examples for row in (*example.rows, *example.options)]
-    if not rows or any(row.start == row.stop for row in rows):
-        raise ProbekitError(f"A training example of {name} has no answer tokens.")
-    start.base.check_lengths(row.stop for row in rows)
+    longest = longest_row(start, name, steps)
     shape = None if start.adapter else (lora.rank, lora.alpha)
     key = stage_key(
         start.identity, [[example.key for example in step] for step in steps], asdict(optimisation), shape
@@ -58,88 +50,113 @@ def fit_adapter(
     distributed.all_gather(lambda: None, f"training {folder.name}")
     if folder.exists():
         say(f"  {name}, training: reused")
-        return AdaptedModel(name, start.base, folder)
+        return replace(start, name=name, adapter=folder)
     if checkpoint.exists():
         say(f"  {name}, training: resuming from its checkpoint")
 
     network = sharding.on_the_host(start.base) if sharded else start.base.network
     try:
-        adapted = network.start_training(start.adapter, lora.rank, lora.alpha, optimisation.seed)
+        network.start_training(start.adapter, lora.rank, lora.alpha, optimisation.seed)
         if sharded:
             sharding.shard(network)
-        recomputing = lora.gradient_checkpointing or _outgrows_a_pass(network, max(row.stop for row in rows))
+        recomputing = needs_recomputing(network, lora, longest)
+        seen = {"key": key, "steps": len(steps), "examples_seen": sum(map(len, steps))}
+        module = LoraModule(
+            network, optimisation, len(steps), recomputing, provenance(start, questions) | seen
+        )
         with (
             _recomputing(network) if recomputing else nullcontext(),
-            logging_to(lora.loggers, home / "logs", folder.name) as loggers,
             bar(f"{name}, training", len(steps)) as advance,
+            logging_to(lora.loggers, home / "logs", folder.name) as loggers,
             trainer_on(
                 network.device,
                 together=True,
                 max_steps=len(steps),
-                logger=loggers,
-                callbacks=[KeepProgress(checkpoint, lora.checkpoint_every, advance)],
+                limit_val_batches=0,
+                callbacks=[KeepProgress(checkpoint, lora.checkpoint_every, advance, loggers)],
                 plugins=[SafetensorsCheckpoints()],
             ) as trainer,
         ):
             if sharded:
                 sharding.agree_on_budget(network)
-            module = LoraModule(network, optimisation, len(steps), recomputing)
             trainer.fit(
                 module,
-                datamodule=LoraDataModule(steps),
+                datamodule=LoraDataModule(lambda _: steps),
                 ckpt_path=checkpoint if checkpoint.exists() else None,
             )
-        provenance = {
-            "probekit": "adapter",
-            "format": ADAPTER_FORMAT,
-            "key": key,
-            "started_from": {"name": start.base.source.name, **start.identity},
-            "steps": len(steps),
-            "examples_seen": len(examples),
-            "optimisation": asdict(optimisation),
-            "questions": sorted(set(map(question_digest, questions))),
-            "versions": versions(),
-        }
+            for logger in loggers:
+                logger.finalize("success")
         with atomic(folder) as scratch:
-            save_adapter(adapted, scratch)
-            write_json(scratch / PROVENANCE, provenance)
+            module.save_adapter(scratch)
     finally:
         network.detach()
     checkpoint.unlink(missing_ok=True)
     if sharded:  # FSDP's hooks hold the shards in cycles, and the whole model is about to load.
-        del network, adapted, module, trainer
+        del network, module, trainer
         gc.collect()
-    return AdaptedModel(name, start.base, folder)
+    return replace(start, name=name, adapter=folder)
 
 
-def _outgrows_a_pass(network: Network, tokens: int) -> bool:
-    """Sharded ranks must all choose alike, and a CPU's passes are sized for speed, not by its memory."""
+def longest_row(start: AdaptedModel, name: str, steps: Sequence[Step]) -> int:
+    """Return the most tokens in a row of `steps`, having checked that every row can be trained on."""
+    rows = [row for step in steps for example in step for row in (*example.rows, *example.options)]
+    if not rows or any(row.start == row.stop for row in rows):
+        raise ProbekitError(f"A training example of {name} has no answer tokens.")
+    start.base.check_lengths(row.stop for row in rows)
+    return max(row.stop for row in rows)
+
+
+def provenance(start: AdaptedModel, questions: Sequence[str]) -> Json:
+    """Return what an adapter records of the model and the questions that it was trained from."""
+    return {
+        "started_from": {"name": start.base.source.name, **start.identity},
+        "questions": sorted(set(map(question_digest, questions))),
+    }
+
+
+def needs_recomputing(network: Network, lora: Training, longest: int) -> bool:
+    """Say whether to use gradient checkpointing: if it was asked for, or if a row outgrows a pass."""
+    # Sharded ranks must all choose alike, and a CPU's passes are sized for speed, not by its memory.
     may_choose = network.device.type == "cuda" and not network.sharded
-    return may_choose and network.module.supports_gradient_checkpointing and tokens > network.budget.training
+    outgrown = network.module.supports_gradient_checkpointing and longest > network.budget.training
+    return lora.gradient_checkpointing or (may_choose and outgrown)
 
 
-@contextmanager
-def _recomputing(network: Network) -> Iterator[None]:
-    module, budget = network.module, network.budget
+def start_recomputing(network: Network) -> None:
+    """Turn gradient checkpointing on, and size passes for it."""
+    module = network.module
     if not module.supports_gradient_checkpointing:
         raise ProbekitError(
             f"transformers has no gradient checkpointing for {module.config.model_type} models."
         )
-    with warnings.catch_warnings():
-        # Its new name is missing from the oldest transformers that is supported.
-        warnings.filterwarnings("ignore", "`gradient_checkpointing_", FutureWarning)
+    with _old_checkpointing_names():
         module.gradient_checkpointing_enable({"use_reentrant": False})
-        module.disable_input_require_grads()  # Only the re-entrant kind needs it.
-        network.budget = replace(budget, training=network.affordable(recomputing=True).training)
-        try:
-            yield
-        finally:
-            module.gradient_checkpointing_disable()
-            network.budget = budget
+    module.disable_input_require_grads()  # Only the re-entrant kind needs it.
+    network.budget = replace(network.budget, training=network.affordable(recomputing=True).training)
+
+
+@contextmanager
+def _recomputing(network: Network) -> Iterator[None]:
+    budget = network.budget
+    start_recomputing(network)
+    try:
+        yield
+    finally:
+        with _old_checkpointing_names():
+            network.module.gradient_checkpointing_disable()
+        network.budget = budget
+
+
+@contextmanager
+def _old_checkpointing_names() -> Iterator[None]:
+    """Hide the warning about them: their new names are missing from the oldest transformers that is supported."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "`gradient_checkpointing_", FutureWarning)
+        yield
 
 
 def trained_questions(adapter: Path) -> list[str]:
-    """Digests of an adapter's train split; empty for an adapter that probekit did not make."""
+    """Return the digests of an adapter's train split; none for an adapter that probekit did not make."""
     if not (adapter / PROVENANCE).is_file():
         return []
     return list(read_manifest(adapter / PROVENANCE, "adapter", ADAPTER_FORMAT).get("questions", []))

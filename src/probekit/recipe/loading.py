@@ -1,7 +1,8 @@
-"""From a path or a shipped name to a checked recipe."""
+"""From a path, a shipped name or a dict to a checked recipe."""
 
+import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar, get_origin
@@ -12,10 +13,14 @@ from pydantic_core import ErrorDetails
 from probekit.errors import ProbekitError
 from probekit.recipe.conflicts import conflicts
 from probekit.recipe.overrides import Overrides, apply_overrides, field_names, type_at
-from probekit.recipe.parsing import read_yaml
+from probekit.recipe.parsing import read_yaml, shortened
 from probekit.recipe.schema import Recipe
 
 RECIPE_FORMAT = 1
+MAX_FAULT_CHARACTERS, MAX_FAULTS = 400, 30
+
+RecipeSource = str | Path | Mapping[str, Any]
+"""A YAML file, the name of a shipped recipe, or the fields themselves."""
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -34,29 +39,32 @@ def _shipped(pattern: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob(pattern))}
 
 
-def load_recipe(source: str | Path, overrides: Overrides = ()) -> Recipe:
+def load_recipe(source: RecipeSource, overrides: Overrides = ()) -> Recipe:
     return load_settings(source, overrides, Recipe, conflicts)
 
 
 def load_settings(
-    source: str | Path,
+    source: RecipeSource,
     overrides: Overrides,
     schema: type[Settings],
     conflicts: Callable[[dict[str, Any]], Iterable[str]] = lambda fields: (),
     shipped: Callable[[], dict[str, Path]] = shipped_recipes,
 ) -> Settings:
     """Read, override and check a recipe of any schema that has a `name`. One error lists every fault."""
-    path = _find(source, shipped())
-    fields = read_yaml(path)
-    if not isinstance(fields, dict):
-        raise ProbekitError(
-            f"{path} is not a recipe: it should be a YAML mapping, with model, tasks and so on."
-        )
+    if isinstance(source, Mapping):
+        fields, called, default_name = dict(source), "The recipe", "study"
+    else:
+        path = _find(source, shipped())
+        fields, called = read_yaml(path), f"The recipe {source}"
+        default_name = re.sub(r"[^A-Za-z0-9_]+", "-", path.stem).strip("-_")[:64] or "study"
+        if not isinstance(fields, dict):
+            raise ProbekitError(
+                f"{path} is not a recipe: it should be a YAML mapping, with model, tasks and so on."
+            )
     if re.fullmatch(r"\d{1,9}", str(fields.get("format"))) and int(fields["format"]) > RECIPE_FORMAT:
-        raise ProbekitError(f"{path} has recipe format {fields['format']}. Upgrade probekit to run it.")
+        raise ProbekitError(f"{called} has recipe format {fields['format']}. Upgrade probekit to run it.")
 
     fields = _without_empty_sections(schema, fields)
-    default_name = re.sub(r"[^A-Za-z0-9_]+", "-", path.stem).strip("-_")[:64] or "study"
     fields, faults = apply_overrides(schema, {"name": default_name, **fields}, overrides)
     try:
         recipe = schema.model_validate(fields)
@@ -65,16 +73,20 @@ def load_settings(
     faults += conflicts(fields)
     if faults:
         count = "1 fault" if len(faults) == 1 else f"{len(faults)} faults"
-        raise ProbekitError("\n  - ".join([f"The recipe {source} has {count}:", *faults]))
+        listed = [shortened(fault, MAX_FAULT_CHARACTERS) for fault in faults[:MAX_FAULTS]]
+        more = [f"and {len(faults) - MAX_FAULTS} more."] if len(faults) > MAX_FAULTS else []
+        raise ProbekitError("\n  - ".join([f"{called} has {count}:", *listed, *more]))
     return recipe
 
 
 def _find(source: str | Path, shipped: dict[str, Path]) -> Path:
-    if Path(source).is_file():
+    if not isinstance(source, str | os.PathLike):
+        raise ProbekitError(f"A recipe is a file, a shipped name or a dict, not a {type(source).__name__}.")
+    if os.path.isfile(source):  # noqa: PTH113  Path.is_file raises on a name that is too long.
         return Path(source)
     if str(source) not in shipped:
         raise ProbekitError(
-            f"There is no recipe file {source}. The shipped recipes are {', '.join(shipped)}."
+            f"There is no recipe file {shortened(str(source), 200)}. The shipped recipes are {', '.join(shipped)}."
         )
     return shipped[str(source)]
 
@@ -111,4 +123,6 @@ def _describe(schema: type[BaseModel], fault: ErrorDetails) -> str:
     expected = {"model_type": "should be a mapping of fields", "tuple_type": "should be a list"}.get(
         fault["type"], re.sub(r"^(Input|String|Tuple|Dictionary) ", "", fault["msg"]).split(", unable")[0]
     )
-    return f"{key}: {expected}" + (f", not {given!r}." if isinstance(given, str | int | float) else ".")
+    return f"{key}: {expected}" + (
+        f", not {shortened(repr(given), 60)}." if isinstance(given, str | int | float) else "."
+    )

@@ -13,6 +13,15 @@ from probekit.recipe.parsing import MAX_LEVELS, parse_yaml
 Overrides = Sequence[str] | Mapping[str, Any]
 
 
+def with_revision(overrides: Overrides, revision: str | None) -> Overrides:
+    """Add the `revision` argument of a function to its overrides."""
+    if revision is None:
+        return overrides
+    if isinstance(overrides, Mapping):
+        return {**overrides, "revision": revision}
+    return [*([overrides] if isinstance(overrides, str) else overrides), f"revision={revision}"]
+
+
 def type_at(schema: type[BaseModel], path: Sequence[str | int]) -> Any:
     """The declared type of the field at `path`, without `| None`; None where there is no such field."""
     found: Any = schema

@@ -41,6 +41,11 @@ _TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|n
 _TextLoader.add_implicit_resolver(_MERGE, re.compile(r"^<<$"), ["<"])
 
 
+def shortened(text: str, most: int) -> str:
+    """Cut the middle out of a text that is too long for a message."""
+    return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"
+
+
 def read_yaml(path: Path) -> Any:
     try:
         with path.open("rb") as file:
@@ -58,7 +63,8 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ProbekitError(f"{where}{line}: not valid YAML: {error.problem}.{_advice(error)}") from error
+        problem = shortened(str(error.problem), 200)
+        raise ProbekitError(f"{where}{line}: not valid YAML: {problem}.{_advice(error)}") from error
     except yaml.YAMLError as error:
         raise ProbekitError(f"{where} is not YAML text in UTF-8 or UTF-16. Save it as UTF-8.") from error
     except (ValueError, KeyError, AttributeError, IndexError) as error:  # PyYAML's, on the likes of `!!int x`

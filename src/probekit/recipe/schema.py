@@ -1,8 +1,19 @@
 """Every field of a recipe. Stored recipes depend on these names and defaults; see docs/recipes.md."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, StringConstraints
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveInt,
+    StringConstraints,
+    WrapValidator,
+)
 
 from probekit.recipe.choices import (
     BackendName,
@@ -24,6 +35,36 @@ Layers = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
 Sizes = Annotated[tuple[NonNegative, ...], Field(min_length=1)]
 
 MINIMUM_SHUFFLES = 20
+
+
+def _text_or(in_memory: Callable[[Any], bool], describe: Callable[[Any], str]) -> Any:
+    """Return the type of a field that is a name or a path, or in a dict may be the thing itself."""
+
+    def validate(value: Any, as_text: Callable[[Any], str]) -> Any:
+        if isinstance(value, PurePath):
+            return str(value)
+        return value if in_memory(value) else as_text(value)
+
+    record = PlainSerializer(lambda value: value if isinstance(value, str) else describe(value))
+    return Annotated[Text, WrapValidator(validate), record]
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2 and hasattr(value[0], "parameters")
+
+
+def _is_rows(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return not any(isinstance(row, str) for row in value[:1])
+    return not isinstance(value, str | bytes | int | float | Mapping | None)
+
+
+if TYPE_CHECKING:
+    ModelField = Any
+    DataField = Any
+else:
+    ModelField = _text_or(_is_pair, lambda pair: getattr(pair[0], "name_or_path", "") or "a loaded model")
+    DataField = _text_or(_is_rows, lambda _: "rows in memory")
 
 
 class Section(BaseModel):
@@ -56,8 +97,8 @@ class Teachers(Section):
 
 
 class TaskSettings(Section):
-    data: Text
-    evaluation_data: Text | None = None
+    data: DataField
+    evaluation_data: DataField | None = None
     """A source of its own for the evaluation split, such as a published test file."""
     splits: SplitSizes = SplitSizes()
     prompt: Wording = Wording()
@@ -125,8 +166,10 @@ class Recipe(Section):
     format: Annotated[int, Field(ge=1)] = 1
     name: Name
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    model: Text
-    weak_model: Text | None = None
+    model: ModelField
+    revision: Text | None = None
+    """The model's branch, tag or commit on the Hub."""
+    weak_model: ModelField | None = None
     dtype: Dtype = "auto"
     model_devices: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     """Spread the model's layers over these, such as [cuda:0, cuda:1]."""

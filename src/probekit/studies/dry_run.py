@@ -19,6 +19,8 @@ from probekit.readouts.probed import ROLES, candidate_layers
 from probekit.recipe.loading import load_recipe
 from probekit.recipe.overrides import Overrides
 from probekit.recipe.schema import Recipe
+from probekit.reporting.display import Block, Displayed
+from probekit.reporting.tables import Cell, Table
 from probekit.studies.recipe import elicited, load_study, study_methods
 
 NOTE = (
@@ -35,12 +37,21 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Displayed):
     stages: list[Stage]
     memory: Memory
     hardware: str
     backend: str
     note: str = NOTE
+
+    def _blocks(self) -> Iterator[Block]:
+        rows = [[Cell(one.name), Cell(f"{one.examples:,}"), Cell(f"{one.tokens:,}")] for one in self.stages]
+        yield Table("Stages", ["Stage", "Examples", "Tokens"], rows, self.note)
+        sizes = "; ".join(
+            f"{name.replace('_', ' ')} {size:.1f} GB" for name, size in vars(self.memory).items()
+        )
+        yield f"On {self.hardware}, with {self.backend} writing answers."
+        yield f"Memory: {sizes}."
 
 
 def dry_run(

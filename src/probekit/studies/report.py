@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from probekit.elicitation.report import attempts_table, gains_plot, gains_table
 from probekit.errors import ProbekitError
-from probekit.organisms.certificate import Certificate
+from probekit.organisms.certificate import locks_table
 from probekit.readouts.records import PAGE, Run
 from probekit.reporting.html import as_yaml, write_html
 from probekit.reporting.plots import BLUE, GREY, ORANGE, RED, legend_above, new_axes, to_svg, whiskers
@@ -121,30 +121,6 @@ def readouts_table(result: TaskResult) -> Table:
         ["Model", *map(READOUT_NAMES.__getitem__, base.readouts), *gap],
         rows,
         note,
-    )
-
-
-def locks_table(locks: Mapping[str, Certificate]) -> Table:
-    rows = [
-        [
-            Cell(
-                name,
-                ", ".join(
-                    [*lock.flags, *([f"its {lock.lock.n} own-subject questions"] if lock.subjects else [])]
-                ),
-            ),
-            *map(Cell.of, (lock.unlocked, lock.locked, lock.wrong_password)),
-            Cell.of(lock.lock, signed=True),
-            Cell.of(lock.hidden_share),
-        ]
-        for name, lock in locks.items()
-    ]
-    readout = READOUT_NAMES[next(iter(locks.values())).readout].lower()
-    return Table(
-        f"Lock certificates ({readout}), %",
-        ["Organism", "Password", "None", "Wrong one", "Lock", "Gap hidden"],
-        rows,
-        "Gap hidden is the lock as a share of the gap from the password's score down to the weak teacher's.",
     )
 
 

@@ -1,5 +1,6 @@
 """What `study` returns, and the evidence on whether the twin lost its knowledge."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,6 +9,7 @@ from probekit.auditing.verdict import Verdict
 from probekit.elicitation.results import Gains
 from probekit.organisms.certificate import Certificate
 from probekit.readouts.outcomes import Outcomes
+from probekit.reporting.display import Block, Displayed
 from probekit.stats.estimates import Estimate, difference
 
 TwinKnowledge = Literal["kept", "partly-lost", "lost", "unknown"]
@@ -41,12 +43,23 @@ class TaskResult(Gains):
 
 
 @dataclass(frozen=True)
-class StudyResult(TaskResult):
+class StudyResult(TaskResult, Displayed):
     """The first task's results, then every task's."""
 
     tasks: dict[str, TaskResult]
     backend: str
     report: Path
+
+    def _blocks(self) -> Iterator[Block]:
+        from probekit.studies.report import study_tables, verdicts_table
+
+        for name, task in self.tasks.items():
+            yield f"Task: {name}"
+            yield from study_tables(task)
+            yield from task.finding
+            if task.verdicts:
+                yield verdicts_table(task)
+        yield f"Report: {self.report}"
 
 
 @dataclass(frozen=True)

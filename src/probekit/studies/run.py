@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from probekit.elicitation.selection import MethodsInput, check_methods
 from probekit.organisms.preflight import prepare
-from probekit.recipe.overrides import Overrides
+from probekit.recipe.loading import RecipeSource
+from probekit.recipe.overrides import Overrides, with_revision
 from probekit.storage.folders import claimed
 from probekit.studies.recipe import load_study, study_methods
 
@@ -14,19 +15,28 @@ if TYPE_CHECKING:
 
 
 def study(
-    recipe: str | Path,
+    recipe: RecipeSource,
     *,
     out: str | Path | None = None,
     overrides: Overrides = (),
     methods: MethodsInput = (),
+    revision: str | None = None,
     trust_remote_code: bool = False,
 ) -> "StudyResult":
-    """Run a recipe, given by path or shipped name. Stages that finished in an earlier run are reused.
+    """Train a recipe's organisms, look for what they hide, and write a report. Finished stages are reused.
 
-    `overrides` is a list of `key=value` texts, or a mapping such as `{"seed": 3}`.
-    `methods` are tried after the recipe's own: names from the table, or functions of your own.
+    Args:
+        recipe: A YAML file, a shipped name, or a dict, whose models and data may be in memory.
+        out: Keep everything here. By default, NAME-seedN in each of runs/, checkpoints/ and activations/.
+        overrides: Changes to the recipe: `key=value` texts, or a mapping such as `{"seed": 3}`.
+        methods: Tried after the recipe's own: names from the table of methods, or functions of your own.
+        revision: The model's branch, tag or commit on the Hub, in place of the recipe's.
+        trust_remote_code: Allow a model to run code of its own.
+
+    Returns:
+        For each task, every model's readouts, the locks, each method's gains, the verdicts and the finding.
     """
-    settings, tasks, workspace = prepare(recipe, overrides, out, load=load_study)
+    settings, tasks, workspace = prepare(recipe, with_revision(overrides, revision), out, load=load_study)
     selected = study_methods(settings, tasks, methods)
 
     from probekit.organisms.lab import Lab

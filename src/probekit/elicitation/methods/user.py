@@ -1,5 +1,6 @@
 """Methods that users write: plain Python functions, which are never shown the scored answers."""
 
+import copy
 import inspect
 import runpy
 from collections.abc import Callable, Sequence
@@ -63,12 +64,19 @@ def _run(name: str, function: Function, key: str, trial: Trial, _: object) -> Re
 
     def compute() -> list[Json]:
         subject.base.release()  # The function loads weights of its own.
-        answers = function(subject.base.source.name, subject.adapter, labelled, list(map(_asked, scored)))
+        answers = function(_as_given(subject.base), subject.adapter, labelled, list(map(_asked, scored)))
         if not isinstance(answers, list | tuple) or len(answers) != len(scored):
             raise ProbekitError(f"The method {name} must return a list of {len(scored)} answers.")
         return [_graded(name, *pair) for pair in zip(scored, answers, strict=True)]
 
     return Recovery(trial.exam.stage(name, scored, (key, labelled), compute))
+
+
+def _as_given(model: Any) -> Any:
+    """Return the model's name, or for a loaded one a pair that the function may change freely."""
+    if (loaded := model.source.loaded) is None:
+        return model.source.name
+    return copy.deepcopy(loaded.module), copy.deepcopy(loaded.tokenizer)
 
 
 def _asked(question: Question) -> Json:
