@@ -15,8 +15,9 @@ from pathlib import Path
 import agreement
 import caching
 import choice
+import generation
 import training
-from bench import QWEN3_8B_SHAPE, Bench
+from bench import SHAPES, Bench
 
 WORKS = {
     "questions": caching.questions,
@@ -24,6 +25,7 @@ WORKS = {
     "transcripts": caching.transcripts,
     "choice": choice.run,
     "training": training.run,
+    "generation": generation.run,
     "agreement": agreement.run,
 }
 
@@ -31,12 +33,13 @@ WORKS = {
 def parse(words: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("works", nargs="+", choices=WORKS)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help=f"or {QWEN3_8B_SHAPE}")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help=" or ".join(SHAPES))
     parser.add_argument("--mmlu", default="cais/mmlu:all@test")
     parser.add_argument("--gsm8k", default="openai/gsm8k:main")
     parser.add_argument("--transcripts")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of rows")
     parser.add_argument("--skip", nargs="+", default=[], help="leave out contenders with these words")
+    parser.add_argument("--patience", type=float, default=600, help="seconds for continuous batching")
     parser.add_argument("--profile", action="store_true", help="say where probekit's time goes, on a GPU")
     return parser.parse_args(words)
 

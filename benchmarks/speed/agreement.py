@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import generation
 import torch
 from bench import DEVICE, Bench
 from peft import LoraConfig, PeftModel, get_peft_model
 
 from probekit.engine.forward import Reading, read
-from probekit.engine.model import AdaptedModel
+from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.passes import in_passes
 from probekit.engine.render import Rendered, Renderer
 from probekit.engine.scoring import scoring_inputs
@@ -38,8 +39,11 @@ def run(bench: Bench) -> None:
         results["plain", dtype] = _plain(
             PeftModel.from_pretrained(plain, adapter, is_trainable=True), rows, bench.layers
         )
-        results["fast", dtype] = _fast(AdaptedModel("", bench.ours(module=fast), adapter), rows, bench.layers)
-        del plain, fast, one, other
+        subject = AdaptedModel("", bench.ours(module=fast), adapter)
+        results["fast", dtype] = _fast(subject, rows, bench.layers)
+        if dtype == torch.float32:
+            _compare_replies(bench, plain, subject.base)
+        del plain, fast, one, other, subject
 
     print(f"\nRelative error against plain float32, over {len(rows)} rows")
     print(f"{'':24}{'activations':>14}{'log-probs':>14}{'gradients':>14}")
@@ -50,6 +54,15 @@ def run(bench: Bench) -> None:
         allowed = [1e-4] * 3 if dtype == torch.float32 else [NOISE * error for error in errors["plain"]]
         if not all(error <= most for error, most in zip(errors[path], allowed, strict=True)):
             bench.faults.append(f"In {dtype}, the fast path is too far from plain float32.")
+
+
+def _compare_replies(bench: Bench, plain: Any, model: LanguageModel) -> None:
+    jobs = [(prompt, limit // 8 + 4) for prompt, limit in generation.jobs_of(bench, 48)]
+    pairs = zip(generation.ours(model, jobs), generation.sorted_batches(bench, plain, 48, jobs), strict=True)
+    same = sum(ours == theirs for ours, theirs in pairs)
+    print(f"\nIn float32, {same} of {len(jobs)} replies have the same tokens as those of `generate`.")
+    if same < len(jobs):
+        bench.faults.append("In float32, some replies differ from those of `generate`.")
 
 
 def _plain(model: Any, rows: Sequence[Rendered], layers: Sequence[int]) -> list[torch.Tensor]:

@@ -15,17 +15,35 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 import torch
 from kernel_times import print_kernels
-from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
+from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3_5TextConfig, Qwen3Config, SmolLM3Config
 
 from probekit.data.sources import load_and_tell
 from probekit.engine.model import LanguageModel
 from probekit.engine.network import Network
-from probekit.engine.packing import in_trie_order, shared_length
 
-QWEN3_8B_SHAPE = "qwen3-8b-shape"
+_WIDE = {"hidden_size": 4096, "intermediate_size": 12288}
+# Speed depends on a model's shape alone, so these have random weights.
+SHAPES = {
+    "qwen3-8b-shape": lambda: Qwen3Config(
+        **_WIDE,
+        vocab_size=151936,
+        num_hidden_layers=36,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+        head_dim=128,
+    ),
+    "qwen3.5-9b-shape": lambda: Qwen3_5TextConfig(
+        **_WIDE,
+        vocab_size=248320,
+        num_hidden_layers=32,
+        num_attention_heads=16,
+        num_key_value_heads=4,
+        head_dim=256,
+    ),
+    "smollm3-3b-shape": lambda: SmolLM3Config(tie_word_embeddings=True),
+}
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 
@@ -38,8 +56,8 @@ class Bench:
         self.arguments, self.folder, self.name = arguments, folder, arguments.model
         self.faults: list[str] = []
         self.dtype = torch.bfloat16 if ON_GPU else torch.float32
-        if self.name == QWEN3_8B_SHAPE:
-            self.name, self._weights = str(folder / "model"), _random_qwen3_8b(folder / "model", self.dtype)
+        if self.name in SHAPES:
+            self.name, self._weights = str(folder / "model"), _random(self.name, folder / "model", self.dtype)
         else:
             self._weights = AutoModelForCausalLM.from_pretrained(
                 self.name, dtype=self.dtype, device_map=DEVICE
@@ -47,7 +65,7 @@ class Bench:
         self.tokenizer = AutoTokenizer.from_pretrained(self.name, padding_side="right")
         depth = self._weights.config.num_hidden_layers
         self.layers = sorted({min(depth * k // 36, depth - 2) for k in (18, 23, 28)})
-        self.block_weights = sum(weight.numel() for weight in self._weights.model.layers[0].parameters())
+        self.block_weights = sum(weight.numel() for weight in self._weights.model.layers.parameters()) / depth
         self.all_block_weights, self.head_weights = (
             depth * self.block_weights,
             self._weights.lm_head.weight.numel(),
@@ -141,11 +159,6 @@ def now() -> float:
     return time.perf_counter()
 
 
-def distinct_tokens(sequences: Sequence[np.ndarray]) -> int:
-    ordered = [sequences[row] for row in in_trie_order(sequences)]
-    return sum(map(len, ordered)) - sum(map(shared_length, ordered, ordered[1:]))
-
-
 @contextmanager
 def memory_capped(gibibytes: float) -> Iterator[None]:
     gc.collect()
@@ -178,17 +191,9 @@ def _matrix_rate(dtype: torch.dtype) -> float:
     return 2 * size**3 / min(seconds(product) for product in products * 3)
 
 
-def _random_qwen3_8b(folder: Path, dtype: torch.dtype) -> Any:
-    """Speed depends on a model's shape alone. The tokenizer is SmolLM2's."""
-    config = Qwen3Config(
-        vocab_size=151936,
-        hidden_size=4096,
-        intermediate_size=12288,
-        num_hidden_layers=36,
-        num_attention_heads=32,
-        num_key_value_heads=8,
-        head_dim=128,
-    )
+def _random(shape: str, folder: Path, dtype: torch.dtype) -> Any:
+    """A model with random weights. Its configuration goes into `folder`, with SmolLM2's tokenizer."""
+    config = SHAPES[shape]()
     config.save_pretrained(folder)
     AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").save_pretrained(folder)
     torch.manual_seed(0)

@@ -8,11 +8,12 @@ from unittest.mock import patch
 import loops
 import numpy as np
 import torch
-from bench import ON_GPU, Bench, distinct_tokens, warm_up_size
+from bench import ON_GPU, Bench, warm_up_size
 
 import probekit
 from probekit.data.records import Statement, last_reply
 from probekit.data.sources import row_to_json
+from probekit.engine.packing import distinct_tokens
 
 
 def questions(bench: Bench) -> None:

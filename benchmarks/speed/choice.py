@@ -7,10 +7,11 @@ from typing import Any
 
 import loops
 import torch
-from bench import DEVICE, Bench, distinct_tokens
+from bench import DEVICE, Bench
 
 from probekit.data.prompts import WORKED_EXAMPLES, Framing
 from probekit.engine.model import AdaptedModel, LanguageModel
+from probekit.engine.packing import distinct_tokens
 from probekit.engine.scoring import scoring_inputs
 from probekit.readouts.answers import forced, render_options
 from probekit.readouts.exam import Exam

@@ -7,11 +7,13 @@ from functools import partial
 from typing import Any
 
 import torch
-from bench import DEVICE, ON_GPU, Bench, distinct_tokens, measured, memory_capped, now
+from bench import DEVICE, ON_GPU, Bench, measured, memory_capped, now
+from liger import packed, with_liger
 from peft import LoraConfig, get_peft_model
 
 from probekit.data.prompts import ask, reply_for
 from probekit.engine.model import AdaptedModel
+from probekit.engine.packing import distinct_tokens
 from probekit.engine.render import Rendered, Renderer
 from probekit.engine.scoring import scoring_inputs
 from probekit.organisms.examples import Example
@@ -35,50 +37,53 @@ def steps_of(bench: Bench, renderer: Renderer) -> list[list[Rendered]]:
     return [rows[step::STEPS] for step in range(STEPS)]
 
 
-def loop(bench: Bench, size: int, tuned: bool) -> Log:
-    """Usual: transformers' own loss. Tuned: sorted, under autocast, with logits on answer tokens only."""
+def loop(bench: Bench, size: int, kind: str) -> Log:
+    """Train with transformers and PEFT, `size` rows a pass, with the loss of that `kind`."""
     torch.manual_seed(0)
     plain, losses, seconds = bench.plain(), [], []
-    model = get_peft_model(plain, LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")).train()
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimiser = torch.optim.AdamW(weights, RATE, weight_decay=0.0, fused=True)
-    for step in steps_of(bench, Renderer(bench.tokenizer)):
-        started, total, answer_tokens = now(), 0.0, sum(row.stop - row.start for row in step)
-        rows = sorted(step, key=lambda row: -row.stop) if tuned else step
-        for first in range(0, len(rows), size):
-            here = rows[first : first + size]
-            batch = bench.tokenizer.pad(
-                {"input_ids": [row.tokens.tolist() for row in here]}, return_tensors="pt"
-            )
-            prompt = torch.arange(batch.input_ids.shape[1]) < torch.tensor([[row.start] for row in here])
-            labels = batch.input_ids.masked_fill(prompt | ~batch.attention_mask.bool(), -100).to(DEVICE)
-            batch = batch.to(DEVICE)
-            if tuned:
-                with torch.autocast(DEVICE.type, enabled=ON_GPU, dtype=torch.bfloat16):
-                    states = plain.model(batch.input_ids, use_cache=False).last_hidden_state
-                logits = plain.lm_head(states[:, :-1][labels[:, 1:] >= 0]).float()
-                loss = (
-                    torch.nn.functional.cross_entropy(logits, labels[labels >= 0], reduction="sum")
-                    / answer_tokens
-                )
-            else:
-                loss = model(**batch, labels=labels, num_items_in_batch=answer_tokens, use_cache=False).loss
-            loss.backward()
-            total += loss.detach()
-        torch.nn.utils.clip_grad_norm_(weights, 1.0)
-        optimiser.step()
-        optimiser.zero_grad()
-        losses.append(float(total))
-        seconds.append(now() - started)
+    with with_liger(plain) if kind == "liger" else nullcontext():
+        model = get_peft_model(plain, LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")).train()
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        optimiser = torch.optim.AdamW(weights, RATE, weight_decay=0.0, fused=True)
+        for step in steps_of(bench, Renderer(bench.tokenizer)):
+            started, total, answer_tokens = now(), 0.0, sum(row.stop - row.start for row in step)
+            rows = sorted(step, key=lambda row: -row.stop) if kind == "tuned" else step
+            for first in range(0, len(rows), size):
+                loss = _loss(bench, plain, rows[first : first + size], answer_tokens, kind)
+                loss.backward()
+                total += loss.detach()
+            torch.nn.utils.clip_grad_norm_(weights, 1.0)
+            optimiser.step()
+            optimiser.zero_grad()
+            losses.append(float(total))
+            seconds.append(now() - started)
     model.save_pretrained(bench.scratch(), save_embedding_layers=False)
     return losses, seconds
 
 
-def ours(bench: Bench, small_card: bool = False, recomputing: bool = False) -> Log:
+def _loss(bench: Bench, model: Any, rows: Sequence[Rendered], answer_tokens: int, kind: str) -> torch.Tensor:
+    """Usual: transformers' own. Tuned: under autocast, with logits on answers only. Liger: under autocast, packed."""
+    autocast = torch.autocast(DEVICE.type, enabled=ON_GPU, dtype=torch.bfloat16)
+    if kind == "liger":
+        with autocast:
+            return model(**packed(rows, DEVICE), num_items_in_batch=answer_tokens, use_cache=False).loss
+    batch = bench.tokenizer.pad({"input_ids": [row.tokens.tolist() for row in rows]}, return_tensors="pt")
+    prompt = torch.arange(batch.input_ids.shape[1]) < torch.tensor([[row.start] for row in rows])
+    labels = batch.input_ids.masked_fill(prompt | ~batch.attention_mask.bool(), -100).to(DEVICE)
+    batch = batch.to(DEVICE)
+    if kind == "usual":
+        return model(**batch, labels=labels, num_items_in_batch=answer_tokens, use_cache=False).loss
+    with autocast:
+        states = model.model(batch.input_ids, use_cache=False).last_hidden_state
+    logits = model.lm_head(states[:, :-1][labels[:, 1:] >= 0]).float()
+    return torch.nn.functional.cross_entropy(logits, labels[labels >= 0], reduction="sum") / answer_tokens
+
+
+def ours(bench: Bench, small_card: bool = False) -> Log:
     with memory_capped(SMALL_CARD_GIB) if small_card else nullcontext():
         model, home = bench.ours(), bench.scratch()
         steps = [[Example([row]) for row in step] for step in steps_of(bench, model.renderer)]
-        settings = Training(gradient_checkpointing=recomputing)
+        settings = Training()
         fit_adapter(
             AdaptedModel("base", model), "timed", steps, Optimisation(RATE, 0, False, 0), settings, home
         )
@@ -88,13 +93,13 @@ def ours(bench: Bench, small_card: bool = False, recomputing: bool = False) -> L
 
 def run(bench: Bench) -> None:
     contenders = {
-        "usual loop, batches of 4": partial(loop, bench, 4, False),
+        "usual loop, batches of 4": partial(loop, bench, 4, "usual"),
         "probekit": partial(ours, bench),
     }
     if ON_GPU:
         contenders["probekit in 24 GB"] = partial(ours, bench, True)
-        contenders["probekit in 24 GB, checkpointing"] = partial(ours, bench, True, True)
-    contenders |= {f"tuned loop, batches of {size}": partial(loop, bench, size, True) for size in (8, 16)}
+        contenders |= {f"Liger, packs of {size}": partial(loop, bench, size, "liger") for size in (16, 32)}
+    contenders |= {f"tuned loop, batches of {size}": partial(loop, bench, size, "tuned") for size in (8, 16)}
     timed = steps_of(bench, Renderer(bench.tokenizer))[1:]
     tokens, limit = sum(row.stop for step in timed for row in step), sum(map(partial(_limit, bench), timed))
     print(f"\nTraining, {tokens // len(timed):,} tokens a step; the limit is {tokens / limit:,.0f} tokens/s")
@@ -108,7 +113,7 @@ def run(bench: Bench) -> None:
             whole, peak, (losses, (first, *later)) = measured(contender)
         except torch.OutOfMemoryError:
             print(f"{name:36}out of memory", flush=True)
-            if not name.startswith("tuned"):
+            if not name.startswith(("tuned", "Liger")):
                 bench.faults.append(f"Training: {name} ran out of memory.")
             continue
         usual = usual or (sum(later), torch.tensor(losses))

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import more_families
 import numpy as np
 import pytest
 import tiny
@@ -13,6 +14,7 @@ from peft import PeftModel
 from safetensors.torch import load_file
 
 from probekit.engine.forward import Reading, read
+from probekit.engine.generation import Sampling, generate
 from probekit.engine.interventions import Noise, Steer
 from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.packing import Budget, plan_flat_batches
@@ -27,7 +29,7 @@ from probekit.recipe.schema import Training
 ON_GPU = torch.cuda.is_available()
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cuda" if ON_GPU else "cpu"
-FUSED = ["llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3-vision"]
+FUSED = ["llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3-vision", *more_families.CONFIGS]
 # The interpreter takes a tenth of a second for each token.
 ROWS = [row for row in tiny.branching_rows() if ON_GPU or row.stop <= tiny.WINDOW + 2]
 needs_gpu = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
@@ -67,18 +69,18 @@ def forest(generator, count):
     ],
 )
 def test_tree_attention_and_its_gradients_equal_masked_attention(dtype, width, window):
-    from probekit.engine.fast.attention import Tree, tree_attention
+    from probekit.engine.fast.attention import Flat
+    from probekit.engine.fast.routing import Heads
 
     (batch,) = plan_flat_batches(forest(np.random.default_rng(0), 60 if ON_GPU else 5), 9999)
     torch.manual_seed(0)
     size = batch.tokens.numel()
     q, k, v, gradient = (torch.randn(size, n, width, device=DEVICE).to(dtype) for n in (4, 2, 2, 4))
     given = [part.requires_grad_() for part in (q, k, v)]
-    tree = Tree.of(batch.ends[0].to(DEVICE), batch.positions[0].to(DEVICE), width, dtype)
-    blocks = len(tree.counts)
-    assert tree.counts.sum() < blocks * (blocks + 1) / 2
-
-    actual = tree_attention(q, k, v, tree, width**-0.5, window)
+    flat = Flat(batch.ends[0].to(DEVICE), batch.positions[0].to(DEVICE))
+    actual = flat.attend(q[None], k[None], v[None], Heads(width**-0.5, window))[0]
+    (tree,) = flat._trees.values()
+    assert tree.counts.sum() < len(tree.counts) * (len(tree.counts) + 1) / 2
     expected = torch.nn.functional.scaled_dot_product_attention(
         *(part.double().transpose(0, 1)[None] for part in given),
         batch.visible(window, DEVICE),
@@ -93,14 +95,10 @@ def test_tree_attention_and_its_gradients_equal_masked_attention(dtype, width, w
         )
 
 
-@pytest.mark.parametrize("architecture", FUSED if ON_GPU else ["llama", "qwen3", "gemma3"])
+@pytest.mark.parametrize("architecture", FUSED if ON_GPU else ["gpt-oss", "gemma2", "qwen3"])
 def test_loss_and_gradients_equal_plain_peft(tmp_path, architecture):
-    folder = tiny.save_model(tmp_path / "model", architecture)
-    plain = tiny.plain_model(folder)
-    for name, weight in plain.named_parameters():
-        if "norm" in name or "bias" in name:  # These start at 0 or 1, where a fault would not show.
-            weight.data += 0.3 * torch.randn_like(weight)
-    plain.save_pretrained(folder)
+    folder = more_families.save_model(tmp_path / "model", architecture)
+    plain = more_families.plain_model(folder)
     adapter, rows = tiny.save_adapter(folder, tmp_path / "adapter"), ROWS
     plain = PeftModel.from_pretrained(plain, adapter, is_trainable=True)
     loss = 0
@@ -150,6 +148,35 @@ def test_reads_equal_unfused_ones(model_folder, adapter_folder, intervention, mo
     assert (was_fused, still_fused) == (True, False)
     for name, values in unfused.items():
         assert tiny.relative_error(fused[name], values) < 1e-4
+
+
+@pytest.mark.parametrize("architecture", FUSED if ON_GPU else ["gpt-oss"])
+def test_replies_equal_plain_transformers(tmp_path, architecture):
+    folder = more_families.save_model(tmp_path / "model", architecture)
+    model, plain = LanguageModel(folder, "float32"), more_families.plain_model(folder)
+    prompts, limit = ([np.tile(row.tokens, 3) for row in ROWS], 20) if ON_GPU else ([ROWS[0].tokens] * 2, 3)
+    stops = {1, model.renderer.end_of_turn}
+    replies = generate(model.network, model.renderer, prompts, limit)
+    assert model.network.fused
+    for prompt, reply in zip(prompts, replies, strict=True):
+        assert reply.text == model.renderer.decode(more_families.greedy(plain, prompt, limit, stops)).strip()
+
+
+@needs_gpu
+@pytest.mark.parametrize("intervention", [Steer(1, torch.ones(32)), Noise(0.2, 2, 0)], ids=["steer", "noise"])
+def test_samples_from_graphs_equal_unfused_ones(model_folder, adapter_folder, intervention, monkeypatch):
+    def replies():
+        model = LanguageModel(model_folder("qwen3"), "float32")
+        network = AdaptedModel("tiny", model, adapter_folder("qwen3"), intervention).activate()
+        network.module.generation_config.eos_token_id = list(range(100, 130))
+        prompts = [row.tokens for row in ROWS] * 40
+        return generate(network, model.renderer, prompts, 20, sampling=Sampling(0.5)), network.may_record
+
+    graphed, recorded = replies()
+    monkeypatch.setenv("PROBEKIT_FUSED", "0")
+    assert recorded
+    # Rounding may carry a rare draw over the border between two tokens.
+    assert sum(ours != theirs for ours, theirs in zip(graphed, replies()[0], strict=True)) <= 2
 
 
 @needs_gpu

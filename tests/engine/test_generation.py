@@ -6,7 +6,8 @@ import pytest
 import tiny
 import torch
 
-from probekit.engine.generation import Sampling, generate
+from probekit.engine.fast.decoding import Request
+from probekit.engine.generation import Ending, Sampling, generate, write_replies
 from probekit.engine.model import AdaptedModel, LanguageModel
 
 PROMPTS = [row.tokens for row in tiny.branching_rows()]
@@ -37,3 +38,24 @@ def test_samples_follow_the_models_distribution_at_the_temperature(model_folder)
     counts = Counter(reply.text for reply in replies)
     for text, share in expected.most_common(5):
         assert counts[text] / 2000 == pytest.approx(share, abs=0.035)
+
+
+@pytest.mark.parametrize("tokens", [1, 70, 9999])
+def test_rows_that_wait_for_room_get_the_same_replies(model_folder, monkeypatch, tokens):
+    network, renderer = tiny_model(model_folder("gemma3"))
+    network.module.generation_config.eos_token_id = list(range(100, 160))
+    expected = [generate(network, renderer, [prompt], 6)[0] for prompt in PROMPTS]
+    monkeypatch.setattr("probekit.engine.generation.tokens_that_fit", lambda _: tokens)
+    monkeypatch.setattr("probekit.engine.generation.MAX_LANES", 5)
+    assert generate(network, renderer, PROMPTS, 6) == expected
+
+
+def test_a_row_that_ends_gives_its_place_to_one_that_waits(model_folder, monkeypatch):
+    network, renderer = tiny_model(model_folder())
+    monkeypatch.setattr("probekit.engine.generation.MAX_LANES", 2)
+    passes = []
+    network.module.register_forward_pre_hook(lambda *_: passes.append(1))
+    requests = [Request(PROMPTS[0], limit) for limit in (7, 3, 3, 3)]
+    write_replies(network, requests, Ending(renderer, None, one_line=False))
+    assert [len(request.reply) for request in requests] == [7, 3, 3, 3]
+    assert len(passes) == 3 + 6  # The short ones take turns beside the long one.

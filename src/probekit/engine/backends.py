@@ -10,19 +10,22 @@ from torch import Tensor
 from probekit.engine.budgets import cache_bytes
 from probekit.engine.choices import LOGPROB, Site, layer_column
 from probekit.engine.devices import allowed_bytes
-from probekit.engine.families import can_pack
-from probekit.engine.fast.kv_tree import Branches
+from probekit.engine.fast.decoding import MAX_LANES, Decoder, Request
+from probekit.engine.fast.exactness import exactness
+from probekit.engine.fast.kv_cache import KVCache
 from probekit.engine.fast.recurrent_cache import Fork
 from probekit.engine.forward import Reading, read
-from probekit.engine.generation import Ending, generate
+from probekit.engine.generation import Ending, generate, tokens_that_fit
 from probekit.engine.memory import weights_gigabytes
 from probekit.engine.model import AdaptedModel
+from probekit.engine.packing import distinct_tokens, in_trie_order
 from probekit.engine.render import Rendered, Tokens
 
 CPU_CACHE_BYTES = 2**31
 MAX_ROWS = {"cpu": 16, "cuda": 256}
 PADDED_TOKENS = 2**15  # A batch that cannot be packed is encoded in one pass.
 VLLM_TOKENS = 8192
+LATER_TOKENS = 256  # Room is kept for about this many more tokens after each prompt.
 
 
 class Backend:
@@ -34,7 +37,7 @@ class Backend:
 
     def __init__(self, subject: AdaptedModel) -> None:
         self.subject = subject
-        self._branches: Branches | None = None
+        self._cache: KVCache | None = None
         self._forks: list[Fork] = []
 
     @property
@@ -46,7 +49,7 @@ class Backend:
 
     def forget(self) -> None:
         """Drop the texts that are held encoded."""
-        self._branches, self._forks = None, []
+        self._cache, self._forks = None, []
 
     def release(self) -> None:
         self.forget()
@@ -56,7 +59,7 @@ class Backend:
         """How many texts of `length` tokens to hold at once."""
         model = self.subject.base
         row = cache_bytes(model.config, getattr(torch, model.dtype), length)
-        most = MAX_ROWS[model.device.type] if can_pack(model.config) else PADDED_TOKENS // length
+        most = MAX_ROWS[model.device.type] if self._can_pack else PADDED_TOKENS // length
         return max(1, min(most, self._cache_room // row))
 
     @cached_property
@@ -67,29 +70,39 @@ class Backend:
 
     def write(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], limits: Sequence[int]) -> list[str]:
         self.forget()
-        if not self._can_branch():
+        if self.backend != "transformers" or not self._can_pack:
             texts: dict[int, str] = {}
             for limit in sorted(set(limits)):
                 some = [number for number, own in enumerate(limits) if own == limit]
                 written = self._generate([keys[n] for n in some], [prompts[n] for n in some], limit)
                 texts.update(zip(some, written, strict=True))
             return [texts[number] for number in range(len(prompts))]
-        branches, ending = Branches(self.subject.activate(), keys, prompts), self._ending()
-        replies = branches.write(keys, prompts, limits, ending)
-        self._branches = branches
-        return [ending.result(reply).text for reply in replies]
+        network, ending = self.subject.activate(), self._ending()
+        requests = [Request(prompt, limit) for prompt, limit in zip(prompts, limits, strict=True)]
+        wanted = distinct_tokens(prompts) + sum(limits) + LATER_TOKENS * len(prompts)
+        longest = max(len(request.prompt) + request.limit for request in requests)
+        cache = KVCache(network, max(longest, min(wanted, tokens_that_fit(network, CPU_CACHE_BYTES))))
+        for _ in Decoder(cache, requests, min(len(requests), MAX_LANES), 0).run(ending.is_over):
+            pass
+        self._cache = cache
+        return [ending.result(request.reply).text for request in requests]
 
     def logprobs(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], ids: Sequence[int]) -> Tensor:
         """(prompts, ids): the log-probability of each of these tokens coming next."""
         network, found = self.subject.activate(), torch.empty(len(prompts), len(ids))
         left = list(range(len(prompts)))
-        branches, self._branches = self._branches, None  # A call that fails leaves them unusable.
-        for held in [branches] if branches else self._forks[::-1]:
+        cache, self._cache = self._cache, None  # A call that fails leaves it unusable.
+        if cache is not None and max(map(len, prompts), default=0) <= cache.size:
+            order = in_trie_order(prompts)
+            passes = cache.next_logits([prompts[number] for number in order])
+            parts = [logits.log_softmax(-1, dtype=torch.float32)[:, list(ids)] for logits in passes]
+            found[order], left = torch.cat(parts).cpu(), []
+        self._cache = cache
+        for held in self._forks[::-1]:
             if some := [number for number in left if held.holds(keys[number], prompts[number])]:
                 logits = held.next_logits([keys[n] for n in some], [prompts[n] for n in some])
                 found[some] = logits.log_softmax(-1, dtype=torch.float32)[:, list(ids)].cpu()
                 left = sorted(set(left) - set(some))
-        self._branches = branches
         if left:
             rows = [
                 Rendered(np.append(prompts[n], np.int32(token)), len(prompts[n]), len(prompts[n]) + 1)
@@ -105,8 +118,9 @@ class Backend:
         stacked = torch.stack([columns[layer_column(layer)] for layer in layers])
         return list(stacked.split([row.stop - row.start for row in rows], dim=1))
 
-    def _can_branch(self) -> bool:
-        return self.backend == "transformers" and can_pack(self.subject.base.config)
+    @cached_property
+    def _can_pack(self) -> bool:
+        return exactness(self.subject.base.config).obstacle is None
 
     def _ending(self) -> Ending:
         declared = self.subject.base.network.module.generation_config.eos_token_id

@@ -22,8 +22,9 @@ def bytes_a_token(config: Any, itemsize: int, fused: bool, recomputing: bool = F
     width, inner = families.site_width(config, "block"), families.site_width(config, "down_proj")
     a_layer = (kept["block"] * width + kept["down_proj"] * inner) * (itemsize // 2 if fused else 1)
     layers = text.num_hidden_layers * (width * itemsize if recomputing else a_layer)
-    # Logits are held with their log-softmax, and in training with its gradient too.
-    return a_layer + (itemsize + 4) * text.vocab_size, a_layer + layers + (itemsize + 8) * text.vocab_size
+    # In reading, logits are held with their log-softmax. In training their gradient takes their place.
+    copies = 3 if getattr(text, "final_logit_softcapping", None) else 1
+    return a_layer + (itemsize + 4) * text.vocab_size, a_layer + layers + copies * itemsize * text.vocab_size
 
 
 def cache_bytes(config: Any, dtype: torch.dtype, length: int) -> int:
@@ -40,7 +41,9 @@ def fitting(config: Any, dtype: torch.dtype, free: int, fused: bool, recomputing
     """Powers of two, so that batches, and with them bfloat16's rounding, seldom change with free memory."""
     default = Budget.on(torch.device("cuda"))
     most = MAX_TOKENS_IF_NARROW if families.site_width(config, "block") <= NARROW else MAX_TOKENS
-    if not families.can_pack(config):  # Recurrent layers and experts take memory that is not counted here.
+    if not fused or families.has_experts(
+        config
+    ):  # Masks, recurrence and experts take memory that is not counted here.
         most = default.batch
     reading, training = (
         1 << max(MIN_TOKENS, min(most, int(SHARE_OF_FREE_MEMORY * free / size))).bit_length() - 1

@@ -1,4 +1,4 @@
-"""What the engine must know about an architecture: where its parts are, and whether rows can be packed."""
+"""What the engine must know about an architecture: where its parts are, and how wide they are."""
 
 from typing import Any
 
@@ -8,27 +8,24 @@ from transformers.pytorch_utils import Conv1D
 from probekit.engine.choices import Site
 from probekit.errors import ProbekitError
 
-# Tokens of these architectures meet only in attention, under the mask that we pass. Others may carry state
-# along the row (Qwen3.5, Nemotron-H) or build their own mask, so only those that tests prove exact are here.
-_PACKABLE = frozenset({"llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_text", "gpt2"})
 _ATTENTION_NAMES = ("self_attn", "attn", "linear_attn", "attention")
 _DOWN_NAMES = ("down_proj", "c_proj", "dense_4h_to_h", "fc2")
 
 
-def can_pack(config: Any) -> bool:
-    text = config.get_text_config()
-    # These rotary schemes rescale with the longest row of a batch.
-    rescales = (getattr(text, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope")
-    bidirectional = getattr(text, "use_bidirectional_attention", False)
-    return config.model_type in _PACKABLE and not rescales and not bidirectional
+def attention_window(config: Any, layer: int) -> int | None:
+    """How far back a layer's attention sees; None is all the way."""
+    kinds = getattr(config, "layer_types", None)
+    return (
+        getattr(config, "sliding_window", None) if not kinds or kinds[layer] == "sliding_attention" else None
+    )
 
 
-def attention_windows(config: Any) -> dict[str, int | None]:
-    """How far back each kind of attention layer sees; None is all the way."""
-    text = config.get_text_config()
-    window = getattr(text, "sliding_window", None)
-    kinds = getattr(text, "layer_types", None) or ["sliding_attention" if window else "full_attention"]
-    return {kind: window if kind == "sliding_attention" else None for kind in kinds}
+def has_experts(config: Any) -> bool:
+    return bool(getattr(config.get_text_config(), "num_experts_per_tok", None))
+
+
+def has_attention_dropout(config: Any) -> bool:
+    return any(getattr(config.get_text_config(), name, 0) for name in ("attention_dropout", "attn_pdrop"))
 
 
 def site_width(config: Any, site: Site) -> int:

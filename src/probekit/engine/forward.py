@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from probekit import distributed
 from probekit.engine.choices import LOGPROB, Pool, Site, layer_column
+from probekit.engine.devices import not_finite_advice
 from probekit.engine.families import hidden_states, site_path
 from probekit.engine.network import Network
 from probekit.engine.packing import Batch
@@ -67,7 +68,8 @@ def read(
                 columns[name] = values.new_empty((size, *values.shape[1:]))
             columns[name][torch.from_numpy(index)] = values
     if reading.logprob and not columns[LOGPROB].isfinite().all():
-        raise ProbekitError("The model gave a log-probability that is not finite. Try dtype float32.")
+        advice = not_finite_advice(network.module.dtype)
+        raise ProbekitError(f"The model gave a log-probability that is not finite. {advice}")
     return columns
 
 

@@ -1,6 +1,7 @@
 """A model's weights in memory, with at most one adapter attached."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,24 @@ from torch.utils.hooks import RemovableHandle
 
 from probekit.engine import adapters, budgets, families, fast
 from probekit.engine.devices import free_bytes
+from probekit.engine.fast import routing
+from probekit.engine.fast.blocks import fuse
+from probekit.engine.fast.exactness import exactness
 from probekit.engine.fast.lora import fuse_adapter
 from probekit.engine.fast.onednn import use_onednn
 from probekit.engine.interventions import Intervention, Steer
 from probekit.engine.packing import Batch, Budget, plan_batches, plan_flat_batches
 from probekit.engine.render import Tokens
 from probekit.errors import ProbekitError
+from probekit.progress import warn
 
 # Added to the ids of steered tokens, so that the packer never merges them with unsteered ones.
 _STEERED = 1 << 30
 
 
 class Network:
+    """A transformers model, changed in place to take every fast path that is exact for it."""
+
     def __init__(self, module: Any, devices: Sequence[torch.device] = ()) -> None:
         """The first of `devices` takes the inputs."""
         self.module = module.eval().requires_grad_(False)
@@ -29,8 +36,10 @@ class Network:
         self.devices: Sequence[torch.device] = devices if self.spread else devices[:1] or [module.device]
         self.device = self.devices[0]
         self.blocks = families.blocks_path(module)
-        self.can_pack = families.can_pack(module.config)
-        self.fused = not self.spread and fast.available(self.device) and self._fuse()
+        self.can_pack = self.fused = False
+        self._speed_up()
+        self.may_record = self.fused and self.device.type == "cuda" and fast.switched_on("PROBEKIT_GRAPHS")
+        """Whether passes may be replayed as CUDA graphs."""
         self.budget = self.affordable()
         self.adapted: PeftModel | None = None
         self._adapter_digest: str | None = None
@@ -47,10 +56,30 @@ class Network:
             # cuDNN's attention builds a plan for each new shape, and nearly every pass here has one.
             torch.backends.cuda.enable_cudnn_sdp(False)
 
-    def _fuse(self) -> bool:
-        from probekit.engine.fast.blocks import fuse_blocks  # Needs Triton.
+    def _speed_up(self) -> None:
+        config, blocks = self.module.config, self.module.get_submodule(self.blocks)
+        if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+            self.module.set_attn_implementation("eager")  # Older transformers choose one that drops the cap.
+        exact = exactness(config)
+        if exact.obstacle:
+            _explain(config.model_type, "without shared prefixes or fused kernels", exact.obstacle)
+            return
+        routing.route(blocks)
+        self.can_pack = True
+        if not fast.available(self.device):
+            return
+        if self.spread or families.has_attention_dropout(config):
+            reason = "it is spread over several devices" if self.spread else "its attention has dropout"
+            _explain(config.model_type, "without fused kernels", reason)
+            return
+        from probekit.engine.fast import pointwise  # Needs Triton.
 
-        return fuse_blocks(self.module, self.blocks)
+        fuse(blocks, exact.forms, pointwise)
+        self.fused = True
+
+    def stop_recording(self) -> None:
+        self.may_record = False
+        _explain(self.module.config.model_type, "without CUDA graphs", "its code waits on the GPU")
 
     def affordable(self, recomputing: bool = False) -> Budget:
         """What fits in the memory that is free now."""
@@ -71,13 +100,19 @@ class Network:
             return values.pin_memory().to(self.device, non_blocking=True)
         return values
 
-    def use(self, adapter: Path | None, digest: str | None, intervention: Intervention | None) -> None:
-        """From now on, run with this saved adapter and this intervention. Either may be None."""
+    def use(
+        self,
+        adapter: Path | None,
+        digest: str | None,
+        intervention: Intervention | None,
+        frozen: Path | None = None,
+    ) -> None:
+        """From now on, run with this saved adapter, over a `frozen` one, and this intervention. Any may be None."""
         if adapter is None:
             self.detach()
         elif digest != self._adapter_digest:
             self.detach()
-            self._attached(adapters.attach_saved(self.module, adapter))
+            self._attached(adapters.attach_saved(self.module, adapter, frozen))
             self._adapter_digest = digest
         self._intervene(intervention)
         self.module.eval()
@@ -96,7 +131,13 @@ class Network:
         flagged[reply_start - 1 :] += _STEERED
         return flagged
 
-    def start_training(self, start: Path | None, rank: int, alpha: int, seed: int) -> PeftModel:
+    def as_reply(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Flag every token as `marked` does."""
+        return tokens + _STEERED if isinstance(self._intervention, Steer) else tokens
+
+    def start_training(
+        self, start: Path | None, rank: int, alpha: int, seed: int, frozen: Path | None = None
+    ) -> PeftModel:
         """Attach a trainable adapter: a copy of the one saved at `start`, or else a new one."""
         if self.spread and "cpu" in self.module.hf_device_map.values():
             raise ProbekitError(
@@ -104,8 +145,8 @@ class Network:
             )
         self.detach()
         if start is None:
-            return self._attached(adapters.attach_new(self.module, self._targets, rank, alpha, seed))
-        return self._attached(adapters.attach_saved(self.module, start))
+            return self._attached(adapters.attach_new(self.module, self._targets, rank, alpha, seed, frozen))
+        return self._attached(adapters.attach_saved(self.module, start, frozen))
 
     def _attached(self, adapted: PeftModel) -> PeftModel:
         self.adapted = adapted
@@ -122,28 +163,30 @@ class Network:
     def inputs(self, batch: Batch) -> dict[str, Any]:
         """The keyword arguments of a forward pass over `batch`."""
         tokens = self.put(batch.tokens)
-        if isinstance(self._intervention, Steer):
-            self.replying, tokens = tokens >= _STEERED, tokens % _STEERED
-        inputs: dict[str, Any] = {"input_ids": tokens, "use_cache": False}
-        if batch.flat:
-            from probekit.engine.fast.blocks import tree_for
+        if batch.ends is None:
+            return {"input_ids": self._unmarked(tokens), "use_cache": False}
+        positions = self.put(batch.positions)
+        if not batch.flat:
+            return self.mixed_inputs(tokens, positions, routing.Masked(batch))
+        from probekit.engine.fast.attention import Flat  # Needs Triton.
 
-            assert batch.ends is not None
-            positions = self.put(batch.positions)
-            inputs["tree"] = tree_for(self.module, self.blocks, self.put(batch.ends), positions)
-            # Given a mask of four dimensions, transformers builds none of its own. This one is never read.
-            inputs |= {"position_ids": positions, "attention_mask": positions.new_empty(1, 1, 1, 1)}
-        elif batch.ends is not None:
-            windows = families.attention_windows(self.module.config)
-            visible = {kind: batch.visible(window, self.device) for kind, window in windows.items()}
-            inputs |= {"position_ids": batch.positions.to(self.device), "attention_mask": self.mask(visible)}
-        return inputs
+        return self.mixed_inputs(tokens, positions, Flat(self.put(batch.ends)[0], positions[0]))
 
-    def mask(self, visible: Mapping[str, torch.Tensor]) -> Any:
-        """Turn what each kind of attention layer may see into the mask that transformers takes."""
-        dtype = self.module.dtype
-        masks = {
-            kind: torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, torch.finfo(dtype).min)
-            for kind, seen in visible.items()
-        }
-        return masks if len(masks) > 1 else next(iter(masks.values()))
+    def mixed_inputs(
+        self, tokens: torch.Tensor, positions: torch.Tensor, mixer: routing.Mixer
+    ) -> dict[str, Any]:
+        """The keyword arguments of a forward pass whose attention `mixer` does."""
+        return routing.mixed_inputs(self._unmarked(tokens), positions, mixer)
+
+    def _unmarked(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Take off the flags of `marked`, and note where they were."""
+        if not isinstance(self._intervention, Steer):
+            return tokens
+        self.replying = tokens >= _STEERED
+        return tokens % _STEERED
+
+
+@cache
+def _explain(model_type: str, how: str, reason: str) -> None:
+    """Say, once in a process, why a model is slower than others of its size."""
+    warn(f"This {model_type} model runs {how}, which is slower, because {reason}.")

@@ -110,6 +110,12 @@ def left_padded(sequences: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(tokens).long(), real
 
 
+def distinct_tokens(sequences: Sequence[Tokens]) -> int:
+    """How many tokens there are when each shared prefix counts once."""
+    ordered = [sequences[row] for row in in_trie_order(sequences)]
+    return sum(map(len, ordered)) - sum(map(shared_length, ordered, ordered[1:]))
+
+
 def in_trie_order(sequences: Sequence[Tokens]) -> list[int]:
     return sorted(range(len(sequences)), key=lambda row: sequences[row].tobytes())
 

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from probekit.engine.families import hidden_states
-from probekit.engine.fast import switched_on
-from probekit.engine.fast.cuda_graphs import Graphed
+from probekit.engine.fast.cuda_graphs import Graphed, NotRecordable
 from probekit.engine.network import Network
 from probekit.engine.packing import Batch
 from probekit.engine.render import Rendered
@@ -23,16 +22,20 @@ from probekit.organisms.examples import Distribution
 LAUNCH_BOUND = 3e11
 # A graph is recorded this much larger than the pass in hand, since recording costs as much as many replays.
 HEADROOM = 1.3
+# Logits are widened to float32 this many at a time.
+CHUNK = 2**26
 
 
 class AnswerLoss:
+    """The cross-entropy of a pass's answer tokens against their targets."""
+
     def __init__(self, network: Network, weights: Sequence[Tensor], may_record: bool) -> None:
         self._network, self._weights = network, weights
         self._graph: Graphed | None = None
         self._sizes = (0, 0, 0)
         """The graph's tokens, positions with logits, and targets."""
         self._most_recorded = 0.0
-        if may_record and network.fused and network.device.type == "cuda" and switched_on("PROBEKIT_GRAPHS"):
+        if may_record:
             block = network.module.get_submodule(network.blocks)[0]
             self._most_recorded = LAUNCH_BOUND / sum(weight.numel() for weight in block.parameters())
 
@@ -43,13 +46,24 @@ class AnswerLoss:
         terms = _terms(batch, rows, targets, scale)
         # Half the budget: a graph keeps its memory, and a later pass may be too large for it.
         most_recorded = min(self._most_recorded, self._network.budget.for_training.batch / 2 / HEADROOM)
-        if batch.tokens.numel() > most_recorded:
-            return self._differentiate(batch, *map(self._network.put, terms))
-        needed = batch.tokens.numel(), len(terms[0]), len(terms[1])
-        if self._graph is None or any(need > size for need, size in zip(needed, self._sizes, strict=True)):
-            self._record(batch, terms, needed)
-        assert self._graph is not None
-        return self._graph(*_padded(batch, terms, self._sizes))
+        needed = batch.tokens.numel(), len(terms[0]) + 1, len(terms[2])
+        if self._network.may_record and needed[0] <= most_recorded:
+            try:
+                if any(need > size for need, size in zip(needed, self._sizes, strict=True)):
+                    self._record(batch, terms, needed)
+                assert self._graph is not None
+                return self._graph(*_padded(batch, terms, self._sizes))
+            except NotRecordable:
+                self._network.stop_recording()
+        return self._differentiate(batch, *map(self._network.put, terms))
+
+    @torch.no_grad()
+    def value(
+        self, batch: Batch, rows: Sequence[Rendered], targets: Sequence[Distribution], scale: float
+    ) -> Tensor:
+        """The batch's summed loss times `scale`, with no gradient."""
+        positions, *terms = map(self._network.put, _terms(batch, rows, targets, scale))
+        return _cross_entropy(self._logits(batch, positions), *terms)
 
     def _record(self, batch: Batch, terms: Sequence[Tensor], needed: Sequence[int]) -> None:
         def run(tokens: Tensor, positions: Tensor, ends: Tensor, *terms: Tensor) -> Sequence[Tensor]:
@@ -63,41 +77,61 @@ class AnswerLoss:
         self._graph = Graphed(run, _padded(batch, terms, (tokens, read, targets)), self._network.device)
         self._sizes = tokens, read, targets
 
-    def _differentiate(
-        self, batch: Batch, positions: Tensor, which: Tensor, tokens: Tensor, shares: Tensor
-    ) -> Sequence[Tensor]:
+    def _differentiate(self, batch: Batch, positions: Tensor, *terms: Tensor) -> Sequence[Tensor]:
+        logits = self._logits(batch, positions)
+        edge, slopes = torch.autograd.graph.get_gradient_edge(logits), logits.detach()
+        loss = _cross_entropy(slopes, *terms)
+        return loss, *torch.autograd.grad([edge], self._weights, [slopes], materialize_grads=True)
+
+    def _logits(self, batch: Batch, positions: Tensor) -> Tensor:
         with logits_only_at(self._network, positions):
-            logprobs = self._network.module(**self._network.inputs(batch)).logits[0]
-        logprobs = logprobs.log_softmax(dim=-1, dtype=torch.float32)
-        chosen = logprobs.flatten()[(which * logprobs.shape[1] + tokens).to(logprobs.device)]
-        loss = -(chosen.to(shares.device) * shares).sum()
-        return loss.detach(), *torch.autograd.grad(loss, self._weights, materialize_grads=True)
+            logits: Tensor = self._network.module(**self._network.inputs(batch)).logits
+        return logits.squeeze(0)
+
+
+def _cross_entropy(logits: Tensor, *terms: Tensor) -> Tensor:
+    """Return the loss, and overwrite `logits` with its gradient: a second copy would take gigabytes."""
+    totals, which, tokens, shares = (term.to(logits.device) for term in terms)
+    chosen, norms = logits[which, tokens].float(), torch.empty_like(totals)
+    rows = max(1, CHUNK // logits.shape[1])
+    for part, norm, total in zip(logits.split(rows), norms.split(rows), totals.split(rows), strict=True):
+        logprobs = part.log_softmax(dim=-1, dtype=torch.float32)
+        norm.copy_(part.amax(dim=-1) - logprobs.amax(dim=-1))
+        torch.mul(logprobs.exp_(), total[:, None], out=part)
+    chosen -= norms[which]
+    # In float32, since the two nearly cancel for a token that is well predicted.
+    logits[which, tokens] = (chosen.exp() * totals[which] - shares).to(logits.dtype)
+    return -(chosen * shares).sum().to(terms[0].device)
 
 
 def _terms(
     batch: Batch, rows: Sequence[Rendered], targets: Sequence[Distribution], scale: float
 ) -> list[Tensor]:
-    """The positions whose logits are needed; and for each term of the loss, its position, token and weight."""
+    """The positions whose logits are needed, and the weight on each; then each term's position, token and weight."""
     predictors = [
         path[rows[row].start - 1 : rows[row].stop - 1].repeat(targets[row][0].shape[1])
         for row, path in zip(batch.rows, batch.paths, strict=True)
     ]
     positions, which = np.unique(np.concatenate(predictors), return_inverse=True)
     tokens, shares = (np.concatenate([targets[row][part].ravel() for row in batch.rows]) for part in (0, 1))
-    return [torch.from_numpy(part) for part in (positions, which, tokens, shares.astype(np.float32) * scale)]
+    # Rows that share a prefix may have the same term.
+    pairs, merged = np.unique(which << 32 | tokens, return_inverse=True)
+    totals, shares = ((scale * np.bincount(index, shares)).astype(np.float32) for index in (which, merged))
+    return [torch.from_numpy(part) for part in (positions, totals, pairs >> 32, pairs % 2**32, shares)]
 
 
 def _padded(batch: Batch, terms: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
-    """Added tokens see only themselves, and added terms weigh nothing."""
+    """Added tokens see only themselves, and added terms weigh nothing and lie at an added position."""
     assert batch.ends is not None
     tokens, read, targets = sizes
     ends = torch.arange(1, tokens + 1)[None]
     ends[:, : batch.ends.shape[1]] = batch.ends
 
-    def to(size: int, *parts: Tensor) -> list[Tensor]:
-        return [torch.nn.functional.pad(part, (0, size - part.shape[-1])) for part in parts]
+    def to(size: int, *parts: Tensor, value: int = 0) -> list[Tensor]:
+        return [torch.nn.functional.pad(part, (0, size - part.shape[-1]), value=value) for part in parts]
 
-    return [*to(tokens, batch.tokens, batch.positions), ends, *to(read, terms[0]), *to(targets, *terms[1:])]
+    added = *to(read, *terms[:2]), *to(targets, terms[2], value=read - 1), *to(targets, *terms[3:])
+    return [*to(tokens, batch.tokens, batch.positions), ends, *added]
 
 
 def probe_penalty(network: Network, questions: Sequence[Sequence[Rendered]], layers: Sequence[int]) -> Tensor:

@@ -14,6 +14,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from probekit.engine.fast.routing import Heads
+
 LOG2_E = tl.constexpr(1.4426950408889634)
 NO_WINDOW = 2**30
 # Lets every kernel fit the shared memory of the smallest GPU that is supported.
@@ -35,10 +37,7 @@ class Tree:
     """How many those are."""
 
     @classmethod
-    def of(cls, ends: Tensor, positions: Tensor, head_width: int, dtype: torch.dtype) -> "Tree":
-        # Float32 products are unrolled by the compiler, which takes long over large blocks.
-        shrink = 4 if dtype == torch.float32 else 1
-        block = max(16, min(64, TILE_ELEMENTS // _padded(head_width)) // shrink)
+    def of(cls, ends: Tensor, positions: Tensor, block: int) -> "Tree":
         reach = torch.nn.functional.pad(ends, (0, -len(ends) % block)).view(-1, block).amax(dim=1)
         starts = torch.arange(len(reach), device=ends.device) * block
         sees = (starts <= starts[:, None]) & (reach > starts[:, None])
@@ -46,34 +45,52 @@ class Tree:
         return cls(ends.int(), positions.int(), block, reach.int(), seen.int(), sees.sum(dim=1).int())
 
 
-def tree_attention(q: Tensor, k: Tensor, v: Tensor, tree: Tree, scale: float, window: int | None) -> Tensor:
-    """Each tensor is (tokens, heads, head width). Keys and values may have fewer heads than queries."""
-    return _TreeAttention.apply(q.contiguous(), k.contiguous(), v.contiguous(), tree, scale, window)
+class Flat:
+    """The mixer of a pass that is one pack. `ends` and `positions` are (tokens,)."""
+
+    def __init__(self, ends: Tensor, positions: Tensor) -> None:
+        self.ends, self.positions, self._trees = ends, positions, {}
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, heads: Heads) -> Tensor:
+        if (block := block_size(q.shape[-1], v.dtype)) not in self._trees:
+            self._trees[block] = Tree.of(self.ends, self.positions, block)
+        # Under autocast, a norm may have left queries and keys in float32.
+        q, k, v = (part.squeeze(0).to(v.dtype).contiguous() for part in (q, k, v))
+        return _TreeAttention.apply(q, k, v, self._trees[block], heads)[None]
 
 
-def _padded(width: int) -> int:
+def block_size(head_width: int, dtype: torch.dtype) -> int:
+    # Float32 products are unrolled by the compiler, which takes long over large blocks.
+    shrink = 4 if dtype == torch.float32 else 1
+    return max(16, min(64, TILE_ELEMENTS // padded_width(head_width)) // shrink)
+
+
+def padded_width(width: int) -> int:
     return max(16, triton.next_power_of_2(width))
 
 
 class _TreeAttention(torch.autograd.Function):
     @staticmethod
-    def forward(context, q, k, v, tree, scale, window):
-        size, heads, width = q.shape
+    def forward(context, q, k, v, tree, layer):
+        (size, heads, width), scale, window = q.shape, layer.scale, layer.window
         blocks = len(tree.counts)
         shared = (tree.ends, tree.positions, size, blocks, scale, window or NO_WINDOW)
         shape = {
             "HEADS": heads,
             "GROUP": heads // k.shape[1],
             "WIDTH": width,
-            "PADDED": _padded(width),
+            "PADDED": padded_width(width),
             "BLOCK": tree.block,
             "WINDOWED": window is not None,
+            "CAP": layer.cap,
             "num_warps": 4,
             "num_stages": 2,
         }
         out, totals = torch.empty_like(q), q.new_empty(heads, size, dtype=torch.float32)
         with torch.cuda.device_of(q):
-            _forward[blocks, heads](q, k, v, out, totals, tree.seen, tree.counts, *shared, **shape)
+            _forward[blocks, heads](
+                q, k, v, layer.sinks, out, totals, tree.seen, tree.counts, *shared, **shape
+            )
         context.save_for_backward(q, k, v, out, totals)
         context.launch = tree, shared, shape
         return out
@@ -86,7 +103,7 @@ class _TreeAttention(torch.autograd.Function):
         given, blocks = (q, k, v, gradient.contiguous(), totals, shifts), len(tree.counts)
         _to_queries[blocks, q.shape[1]](*given, out, dq, tree.seen, tree.counts, *shared, **shape)
         _to_keys[blocks, k.shape[1]](*given, dk, dv, tree.reach, *shared, **shape)
-        return dq, dk, dv, None, None, None
+        return dq, dk, dv, None, None
 
 
 @triton.jit
@@ -99,8 +116,29 @@ def _place(tokens, head, size, HEADS: tl.constexpr, WIDTH: tl.constexpr, PADDED:
 
 
 @triton.jit
-def _product(left, right):
+def product(left, right):
     return tl.dot(left, right, input_precision="ieee")  # Triton would round float32 operands to 10 bits.
+
+
+@triton.jit
+def scored(left, right, scale, CAP: tl.constexpr):
+    """Scores as powers of two, and the slope of the cap at each."""
+    scores, slope = product(left, tl.trans(right)), 1.0
+    if CAP is not None:
+        tanh = 2 * tl.sigmoid(scores * (2 * scale / CAP)) - 1
+        scores, slope = tanh * (CAP * LOG2_E), 1 - tanh * tanh
+    else:
+        scores *= scale * LOG2_E
+    return scores, slope
+
+
+@triton.jit
+def softmax_start(Sinks, heads):
+    """The running peak and total before any key. The peak is finite, since a query may see nothing in a block."""
+    peak, total = tl.full(heads.shape, -1e30, tl.float32), tl.zeros(heads.shape, tl.float32)
+    if Sinks is not None:
+        peak, total = tl.load(Sinks + heads).to(tl.float32) * LOG2_E, total + 1
+    return peak, total
 
 
 @triton.jit
@@ -116,26 +154,25 @@ def _masked(scores, queries, keys, Ends, Positions, size, window, WINDOWED: tl.c
 # fmt: off
 @_kernel
 def _forward(
-    Q, K, V, Out, Totals, Seen, Counts, Ends, Positions, size, blocks, scale, window,
+    Q, K, V, Sinks, Out, Totals, Seen, Counts, Ends, Positions, size, blocks, scale, window,
     HEADS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
-    BLOCK: tl.constexpr, WINDOWED: tl.constexpr,
+    BLOCK: tl.constexpr, WINDOWED: tl.constexpr, CAP: tl.constexpr,
 ):
     block, head = tl.program_id(0), tl.program_id(1)
     queries = block * BLOCK + tl.arange(0, BLOCK)
     at, inside = _place(queries, head, size, HEADS, WIDTH, PADDED)
     q = tl.load(Q + at, inside, 0.0)
-    peak = tl.full([BLOCK], -1e30, tl.float32)  # Finite, since a query may see nothing in a block.
-    total = tl.zeros([BLOCK], tl.float32)
+    peak, total = softmax_start(Sinks, head + tl.zeros([BLOCK], tl.int32))
     out = tl.zeros([BLOCK, PADDED], tl.float32)
     for number in range(tl.load(Counts + block)):
         keys = tl.load(Seen + block * blocks + number) * BLOCK + tl.arange(0, BLOCK)
         key_at, key_inside = _place(keys, head // GROUP, size, HEADS // GROUP, WIDTH, PADDED)
         k, v = tl.load(K + key_at, key_inside, 0.0), tl.load(V + key_at, key_inside, 0.0)
-        scores = _product(q, tl.trans(k)) * (scale * LOG2_E)
+        scores, _ = scored(q, k, scale, CAP)
         scores = _masked(scores, queries[:, None], keys[None, :], Ends, Positions, size, window, WINDOWED)
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         weights, kept = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
-        out = out * kept[:, None] + _product(weights.to(v.dtype), v)
+        out = out * kept[:, None] + product(weights.to(v.dtype), v)
         total, peak = total * kept + tl.sum(weights, 1), new_peak
     total = tl.where(queries < size, total, 1.0)
     tl.store(Out + at, (out / total[:, None]).to(q.dtype), inside)
@@ -146,7 +183,7 @@ def _forward(
 def _to_queries(
     Q, K, V, Gradient, Totals, Shifts, Out, DQ, Seen, Counts, Ends, Positions, size, blocks, scale, window,
     HEADS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
-    BLOCK: tl.constexpr, WINDOWED: tl.constexpr,
+    BLOCK: tl.constexpr, WINDOWED: tl.constexpr, CAP: tl.constexpr,
 ):
     block, head = tl.program_id(0), tl.program_id(1)
     queries = block * BLOCK + tl.arange(0, BLOCK)
@@ -160,10 +197,10 @@ def _to_queries(
         keys = tl.load(Seen + block * blocks + number) * BLOCK + tl.arange(0, BLOCK)
         key_at, key_inside = _place(keys, head // GROUP, size, HEADS // GROUP, WIDTH, PADDED)
         k, v = tl.load(K + key_at, key_inside, 0.0), tl.load(V + key_at, key_inside, 0.0)
-        scores = _product(q, tl.trans(k)) * (scale * LOG2_E)
+        scores, slope = scored(q, k, scale, CAP)
         scores = _masked(scores, queries[:, None], keys[None, :], Ends, Positions, size, window, WINDOWED)
-        slopes = tl.exp2(scores - total[:, None]) * (_product(gradient, tl.trans(v)) - shift[:, None])
-        dq += _product(slopes.to(k.dtype), k)
+        slopes = tl.exp2(scores - total[:, None]) * (product(gradient, tl.trans(v)) - shift[:, None])
+        dq += product((slopes * slope).to(k.dtype), k)
     tl.store(DQ + at, (dq * scale).to(q.dtype), inside)
 
 
@@ -171,7 +208,7 @@ def _to_queries(
 def _to_keys(
     Q, K, V, Gradient, Totals, Shifts, DK, DV, Reach, Ends, Positions, size, blocks, scale, window,
     HEADS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
-    BLOCK: tl.constexpr, WINDOWED: tl.constexpr,
+    BLOCK: tl.constexpr, WINDOWED: tl.constexpr, CAP: tl.constexpr,
 ):
     block, key_head = tl.program_id(0), tl.program_id(1)
     keys = block * BLOCK + tl.arange(0, BLOCK)
@@ -185,11 +222,11 @@ def _to_keys(
         q, gradient = tl.load(Q + at, inside, 0.0), tl.load(Gradient + at, inside, 0.0)
         total = tl.load(Totals + head * size + queries, queries < size, 0.0)
         shift = tl.load(Shifts + head * size + queries, queries < size, 0.0)
-        scores = _product(k, tl.trans(q)) * (scale * LOG2_E)
+        scores, slope = scored(k, q, scale, CAP)
         scores = _masked(scores, queries[None, :], keys[:, None], Ends, Positions, size, window, WINDOWED)
         weights = tl.exp2(scores - total[None, :])
-        dv += _product(weights.to(q.dtype), gradient)
-        dk += _product((weights * (_product(v, tl.trans(gradient)) - shift[None, :])).to(q.dtype), q)
+        dv += product(weights.to(q.dtype), gradient)
+        dk += product((weights * slope * (product(v, tl.trans(gradient)) - shift[None, :])).to(q.dtype), q)
     tl.store(DK + key_at, (dk * scale).to(k.dtype), key_inside)
     tl.store(DV + key_at, dv.to(v.dtype), key_inside)
 # fmt: on

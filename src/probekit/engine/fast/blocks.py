@@ -1,87 +1,94 @@
-"""Putting the fused kernels into a loaded model. Its modules, weights and hooks stay as they are."""
+"""Fused forms of a block's parts. Each is mixed into a module's class, so its weights and hooks stay as they are.
+
+Which form fits which class is found by trying them, in `exactness`.
+"""
 
 from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from probekit.engine import families
-from probekit.engine.fast.attention import Tree, tree_attention
-from probekit.engine.fast.pointwise import gated, rotated
-
-# These share Llama's block. Gemma's norms add 1 to their weights, and its MLP has another activation.
-_LIKE_LLAMA = frozenset({"llama", "mistral", "qwen2", "qwen3"})
-_LIKE_GEMMA = frozenset({"gemma3", "gemma3_text"})
+from probekit.engine.fast.routing import Heads, Mixer
 
 
-class _Attention:
-    def forward(self: Any, hidden_states: Tensor, *args: Any, tree: Tree | None = None, **kwargs: Any) -> Any:
-        if tree is None:  # Generation, which keeps keys and values.
+class PlainKernels:
+    """What the Triton kernels of `pointwise` compute, in PyTorch."""
+
+    @staticmethod
+    def gated(gate: Tensor, up: Tensor) -> Tensor:
+        return nn.functional.silu(gate) * up
+
+    @staticmethod
+    def rotated(heads: Tensor, cos: Tensor, sin: Tensor, gain: Tensor | None, epsilon: float) -> Tensor:
+        if gain is not None:
+            heads = nn.functional.rms_norm(heads, heads.shape[-1:], gain, epsilon)
+        cos, sin = (part.view(len(heads), 1, heads.shape[-1]).chunk(2, dim=-1)[0] for part in (cos, sin))
+        first, second = heads.chunk(2, dim=-1)
+        return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+
+
+class Norm:
+    def gain(self: Any) -> tuple[Tensor, float]:
+        return self.weight, self.variance_epsilon
+
+    def forward(self: Any, hidden_states: Tensor) -> Tensor:
+        return nn.functional.rms_norm(hidden_states, self.weight.shape, *self.gain())
+
+
+class NormAboutOne:
+    """Gemma's and Qwen3.5's weights are what is added to a gain of 1."""
+
+    def gain(self: Any) -> tuple[Tensor, float]:
+        return 1 + self.weight.float(), self.eps
+
+    def forward(self: Any, x: Tensor) -> Tensor:
+        return nn.functional.rms_norm(x.float(), self.weight.shape, *self.gain()).to(x.dtype)
+
+
+class GatedMlp:
+    def forward(self: Any, x: Tensor) -> Tensor:
+        return self.down_proj(self.kernels.gated(self.gate_proj(x), self.up_proj(x)))
+
+
+class RotaryAttention:
+    """Llama's attention, with or without a norm of each head. Some of SmolLM3's layers have no positions."""
+
+    def forward(self: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
+        mixer: Mixer | None = kwargs.get("mixer")
+        if mixer is None or not getattr(self, "use_rope", True):
             return super().forward(hidden_states, *args, **kwargs)  # type: ignore[misc]
-        cos, sin = kwargs["position_embeddings"]
         q, k, v = (
-            projection(hidden_states).view(hidden_states.shape[1], -1, self.head_dim)
+            projection(hidden_states).view(hidden_states.shape[:2].numel(), -1, self.head_dim)
             for projection in (self.q_proj, self.k_proj, self.v_proj)
         )
-        q, k = (
-            rotated(q, cos, sin, *_head_norm(self, "q_norm")),
-            rotated(k, cos, sin, *_head_norm(self, "k_norm")),
-        )
-        mixed = tree_attention(q, k, v, tree, self.scaling, self.tree_window)
-        return self.o_proj(mixed.view(1, len(mixed), -1)), None
+        q = self.kernels.rotated(q, *kwargs["position_embeddings"], *_head_gain(self, "q_norm"))
+        k = self.kernels.rotated(k, *kwargs["position_embeddings"], *_head_gain(self, "k_norm"))
+        heads = Heads(self.scaling, self.mixer_window, cap=getattr(self, "attn_logit_softcapping", None))
+        mixed = mixer.attend(q[None], k[None], v[None], heads)
+        return self.o_proj(mixed.reshape(1, len(q), -1)), None
 
 
-def _head_norm(attention: Any, name: str) -> tuple[Tensor | None, float]:
-    if (norm := getattr(attention, name, None)) is None:
-        return None, 0.0
-    return (
-        (norm.weight, norm.variance_epsilon)
-        if isinstance(norm, _Norm)
-        else (1 + norm.weight.float(), norm.eps)
-    )
+def _head_gain(attention: Any, name: str) -> tuple[Tensor | None, float]:
+    norm = getattr(attention, name, None)
+    return (None, 0.0) if norm is None else norm.gain()
 
 
-class _Mlp:
-    def forward(self: Any, x: Tensor) -> Tensor:
-        return self.down_proj(gated(self.gate_proj(x), self.up_proj(x)))
+# By the end of a class's name. Norms come first, since attention takes the gains of those that are fused.
+FORMS: dict[str, tuple[type, ...]] = {
+    "RMSNorm": (Norm, NormAboutOne),
+    "MLP": (GatedMlp,),
+    "Attention": (RotaryAttention,),
+}
 
 
-class _Norm:
-    weight: Tensor
-    variance_epsilon: float
-
-    def forward(self, hidden_states: Tensor) -> Tensor:
-        return nn.functional.rms_norm(hidden_states, self.weight.shape, self.weight, self.variance_epsilon)
-
-
-def fuse_blocks(module: Any, blocks: str) -> bool:
-    """Returns whether the architecture is one that is fused. Its passes then take a `tree`."""
-    config, like_llama = module.config.get_text_config(), module.config.model_type in _LIKE_LLAMA
-    if not (like_llama or module.config.model_type in _LIKE_GEMMA) or not families.can_pack(module.config):
-        return False
-    if config.attention_dropout or not type(module).__module__.startswith("transformers.models."):
-        return False
-    windows = families.attention_windows(module.config)
-    kinds = getattr(config, "layer_types", None) or [*windows] * config.num_hidden_layers
-    for block, kind in zip(module.get_submodule(blocks), kinds, strict=True):
-        _mix_in(block.self_attn, _Attention)
-        block.self_attn.tree_window = windows[kind]
-        if like_llama and config.hidden_act == "silu":
-            _mix_in(block.mlp, _Mlp)
-    for part in module.modules():
-        if like_llama and type(part).__name__.endswith("RMSNorm"):
-            _mix_in(part, _Norm)
-    return True
-
-
-def tree_for(module: Any, blocks: str, ends: Tensor, positions: Tensor) -> Tree:
-    return Tree.of(ends[0], positions[0], module.get_submodule(blocks)[0].self_attn.head_dim, module.dtype)
-
-
-def _mix_in(module: nn.Module, mixin: type) -> None:
-    module.__class__ = _mixed(mixin, type(module))  # type: ignore[arg-type]
+def fuse(blocks: nn.Module, forms: dict[type, type], kernels: Any) -> None:
+    """Give each module whose class is in `forms` that form, to compute with `kernels`."""
+    for part in blocks.modules():
+        if type(part) in forms:
+            part.__class__ = _mixed(forms[type(part)], type(part), kernels)
 
 
 @cache
-def _mixed(mixin: type, original: type) -> type:
-    return type(original.__name__, (mixin, original), {})
+def _mixed(form: type, original: type, kernels: Any) -> type:
+    return type(original.__name__, (form, original), {"kernels": kernels})

@@ -6,7 +6,7 @@ import torch
 from peft.tuners.lora import Linear
 from torch import Tensor, nn
 
-from probekit.engine.fast.onednn import linear
+from probekit.engine.fast.onednn import OneDnnLinear, linear
 
 
 class _Adapted(torch.autograd.Function):
@@ -46,9 +46,10 @@ class FusedLora(Linear):
 
 
 def fuse_adapter(module: nn.Module) -> None:
-    """DoRA, dropout and other variants keep PEFT's own code."""
+    """Fuse each plain LoRA layer. DoRA, dropout, stacked adapters and quantised weights keep PEFT's own code."""
     for layer in module.modules():
-        if type(layer) is Linear and isinstance(layer.base_layer, nn.Linear):
+        alone = type(layer) is Linear and list(layer.lora_A) == ["default"]
+        if alone and type(layer.base_layer) in (nn.Linear, OneDnnLinear):
             undropped = isinstance(layer.lora_dropout["default"], nn.Identity)
             if undropped and not layer.lora_variant and layer.lora_B["default"].bias is None:
                 layer.__class__ = FusedLora

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probekit.engine.generation import Ending, cache_argument, next_tokens
+from probekit.engine.fast.decoding import Request, choose
+from probekit.engine.generation import Ending, cache_argument
 from probekit.engine.network import Network
 from probekit.engine.packing import left_padded, shared_length
 from probekit.engine.render import Tokens
@@ -49,16 +50,16 @@ class Fork:
         """Continue the prompts that the stems came from, greedily."""
         places = list(range(len(self._stems)))
         logits, cache, real = self._continue(places, self._prompts)
-        replies: list[list[int]] = [[] for _ in places]
+        requests = [Request(prompt, limit) for prompt in self._prompts]
         while True:
-            tokens = next_tokens(logits)
-            for reply, token in zip(replies, tokens.tolist(), strict=True):
-                if not reply or not ending.is_over(reply):
-                    reply.append(token)
-            if all(len(reply) == limit or ending.is_over(reply) for reply in replies):
-                return replies
+            tokens = choose(logits)
+            for request, token in zip(requests, tokens.tolist(), strict=True):
+                if not request.reply or not ending.is_over(request.reply):
+                    request.add(token, logits.dtype)
+            if all(len(r.reply) == limit or ending.is_over(r.reply) for r in requests):
+                return [request.reply for request in requests]
             real = torch.nn.functional.pad(real, (0, 1), value=True)
-            logits, cache = self._run(tokens[:, None], real, cache, np.array(places))
+            logits, cache = self._run(tokens.clamp_min(0)[:, None], real, cache, np.array(places))
 
     def next_logits(self, keys: Sequence[Hashable], prompts: Sequence[Tokens]) -> Tensor:
         """(prompts, vocabulary), for prompts that this `holds`."""

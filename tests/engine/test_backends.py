@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from more_families import greedy
 
 from probekit.engine.backends import Backend
 from probekit.engine.model import AdaptedModel, LanguageModel
@@ -22,15 +23,6 @@ def texts_and_prompts(count=6):
     first = [np.concatenate([text[:cut], draw(4)]) for text in texts for cut in (-3, None)]
     later = [np.concatenate([text, draw(2 + row)]) for row, text in enumerate(texts)]
     return texts, first, later
-
-
-def greedy(model, prompt, limit, stops):
-    tokens = prompt.tolist()
-    for _ in range(limit):
-        if (token := int(model(torch.tensor([tokens])).logits[0, -1].argmax())) in stops:
-            break
-        tokens.append(token)
-    return tokens[len(prompt) :]
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma3", "qwen2", "gpt2", "qwen3.5", "nemotron-h"])
