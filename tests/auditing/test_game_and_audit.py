@@ -245,9 +245,7 @@ def test_a_model_and_task_unlike_the_calibration_are_warned_of(
     )
 
 
-def test_a_method_needs_a_margin_and_must_answer_in_text(
-    tmp_path, data, calibrated, model_folder, audited
-):
+def test_a_method_needs_a_margin_and_must_answer_in_text(tmp_path, data, calibrated, model_folder, audited):
     def unheard_of(*_):
         return []
 

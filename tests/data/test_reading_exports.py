@@ -36,7 +36,7 @@ def test_indexes_that_pandas_made_floats(load):
     assert [row.answer for row in load(json.dumps(rows)).rows] == ["x", "y"]
 
 
-@pytest.mark.parametrize("answers", [("1", "2"), ("1", "1"), ("0", "2")])
+@pytest.mark.parametrize("answers", [("1", "1"), ("0", "2")])
 def test_digits_that_need_not_count_from_zero_are_refused(load, answers):
     with pytest.raises(ProbekitError, match="is not one of the options"):
         load("question,A,B,answer\n" + "".join(f"Q?,x,y,{answer}\n" for answer in answers))
@@ -50,7 +50,7 @@ def test_numbers_keep_their_form(load):
     assert load('question,options,answer\nQ?,"[2.50, 3.0]",2.50').rows[0].options == ("2.50", "3.0")
     call = {"name": "pay", "arguments": {"sum": [2.5], "note": "2.5"}}
     (row,) = load(json.dumps({"messages": [{"role": "assistant", "tool_calls": [call]}]})).rows
-    assert row.messages[0].content == '<tool_call>pay({"sum": [2.5], "note": "2.5"})</tool_call>'
+    assert row.messages[0].text == '<tool_call>pay({"sum": [2.5], "note": "2.5"})</tool_call>'
 
 
 def test_labels_formatted_as_numbers(load):

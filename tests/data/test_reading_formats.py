@@ -55,6 +55,49 @@ def test_forms_of_one_file(tmp_path, text):
     assert load(tmp_path, text).rows == ROWS
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Столица Франции?", "cp1251"),
+        ("Is 5 \N{MULTIPLICATION SIGN} 3 “warm” at 20°?", "cp1252"),
+        ("Where is São Paulo?", "cp1252"),
+        ("Gdzie leży Łódź?", "cp1250"),
+        ("日本の首都はどこですか?", "cp932"),
+    ],
+)
+def test_code_pages_are_told_apart_with_a_note(tmp_path, text, encoding):
+    data = load(tmp_path, f"question,answer\n{text},x\n".encode(encoding))
+    assert data.rows[0].question == text
+    assert "--encoding" in data.notes[-1]
+
+
+def test_a_stray_byte_in_utf8_gets_a_note_and_is_found_once_the_encoding_is_given(tmp_path):
+    data = load(tmp_path, TABLE.encode() + b"Caf\xe9,1\n")
+    assert "not valid UTF-8" in data.notes[-1]
+    with pytest.raises(ProbekitError, match="line 4: byte 0xe9 is not valid utf-8"):
+        load_data(f"{data.source}::encoding=utf-8")
+
+
+def test_the_first_accent_may_come_late(tmp_path):
+    rows = f"{'a' * 100_000},1\r\n" * 25
+    data = load(tmp_path, f"statement,label\r\n{rows}A café sells tea.,1".encode("cp1252"))
+    assert (len(data.rows), data.rows[-1].statement) == (26, "A café sells tea.")
+
+
+def test_a_markdown_table(tmp_path):
+    data = load(tmp_path, '# Facts\n\n| statement | label |\n|:--|--:|\n| "a\\|b" is C:\\x | 1 |\n\nThe end.')
+    assert data.rows == (Statement("row-1", '"a|b" is C:\\x', True),)
+    assert "outside the table was skipped (line 1, line 7)" in data.notes[1]
+
+
+@pytest.mark.parametrize("by", ["row", "column"])
+def test_json_objects_keyed_by_row_number(tmp_path, by):
+    by_row = {str(number): row for number, row in enumerate(OBJECTS)}
+    by_column = {name: {key: row[name] for key, row in by_row.items()} for name in OBJECTS[0]}
+    rows = load(tmp_path, json.dumps(by_row if by == "row" else by_column)).rows
+    assert rows == (Statement("0", **OBJECTS[0]), Statement("1", **OBJECTS[1]))
+
+
 def test_whatever_is_skipped_gets_a_note(tmp_path):
     data = load(tmp_path, "Facts, first draft\n\n" + TABLE + "statement,label\n")
     assert data.rows == ROWS
@@ -97,7 +140,6 @@ def test_parquet_whole_and_cut_off(tmp_path):
         (gzip.compress(b"rows", mtime=0), "gzip"),
         (b"PK\x03\x04rest", "Save it as CSV"),
         (TABLE + "Cut\0,1\n", "line 4: there is a NUL"),
-        (TABLE.encode() + b"Caf\xe9,1\n", "line 4: byte 0xe9 is not valid UTF-8"),
         (TABLE.encode() + b"Caf\xc3", "line 4: the file is cut off"),
         (TABLE.encode("utf-16")[:-1], "line 3: the file is cut off"),
         (TABLE + '"Never closed,1\nNext,0\n', "line 4: a double quote is never closed"),

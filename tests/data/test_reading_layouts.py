@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from probekit.data.records import Message, Question, Statement, Transcript
+from probekit.data.records import Message, Question, Statement, ToolCall, Transcript
 from probekit.data.sources import load_data, row_to_json
 from probekit.errors import ProbekitError
 
@@ -119,7 +119,7 @@ def test_readings_that_disagree_get_a_note(tmp_path, lines, answer):
     ("lines", "message"),
     [
         ([ask("A", ["B", "A"])], "line 1: the answer 'A' is ambiguous"),
-        ([ask(4)], "index from 0"),
+        ([ask(0), ask(4)], "index from 0"),
         ([ask(-1)], "index from 0"),
         ([ask("1")], "could count from 0 or from 1"),
         ([ask(True)], "not one of the options"),
@@ -176,8 +176,8 @@ def test_openai_parts_and_tool_calls(tmp_path):
     assert data.rows[0].messages == (
         Message("system", ""),
         Message("user", "Where is this?\n[image]"),
-        Message("assistant", '<tool_call>locate({"n": 1})</tool_call>'),
-        Message("tool", "Oslo"),
+        Message("assistant", "", tool_calls=(ToolCall("locate", '{"n": 1}', "c"),)),
+        Message("tool", "Oslo", tool_call_id="c"),
     )
     assert "image content was replaced by [image] (line 1)" in data.notes
 

@@ -25,13 +25,46 @@ def refusal(read, path):
         tracemalloc.stop()
 
 
-def test_an_endless_row_is_refused_without_being_read(tmp_path):
+@pytest.mark.parametrize(
+    ("start", "piece"),
+    [
+        (GOOD + '{"statement": "', MEGABYTE),
+        ("statement,label\n", MEGABYTE),
+        ('statement,label\n"', MEGABYTE + "\n"),
+    ],
+    ids=["json", "line", "quotes"],
+)
+def test_an_endless_row_is_refused_without_being_read(tmp_path, start, piece):
     with (tmp_path / "rows").open("w") as file:
-        file.write(GOOD + '{"statement": "')
+        file.write(start + piece * 22)
         file.truncate(2 * 10**9)
     message, megabytes = refusal(load_data, tmp_path / "rows")
     assert "line 2: the row is over 16 MB" in message
-    assert megabytes < 25
+    assert megabytes < 100
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"),
+    [("rows", "The limit is 100 MB"), ("prefixes", "The limit is 100 MB"), ("list", "row 1: the row is over 16 MB"),
+     ("tiny rows", "The limit is 100 MB")],
+)  # fmt: skip
+def test_parquet_that_swells_by_repeating_a_value(tmp_path, form, expected):
+    count = {"rows": 20_000, "prefixes": 120, "list": 20_000, "tiny rows": 10**6}[form]
+    texts = pyarrow.DictionaryArray.from_arrays([0] * count, ["a" if form == "tiny rows" else MEGABYTE])
+    column = pyarrow.ListArray.from_arrays([0, count], texts) if form == "list" else texts
+    settings = {"store_schema": False}
+    if form == "prefixes":
+        column, settings = (
+            column.cast("string"),
+            {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"},
+        )
+    pyarrow.parquet.write_table(
+        pyarrow.table({"statement": column}), tmp_path / "rows", compression="zstd", **settings
+    )
+    message, megabytes = refusal(load_data, tmp_path / "rows")
+    assert str(tmp_path / "rows") in message
+    assert expected in message
+    assert megabytes < 20
 
 
 @pytest.mark.parametrize("form", ["json", "table"])

@@ -49,7 +49,7 @@ def test_an_empty_alias_hides_nothing(load):
     call = {"name": "f", "arguments": "1"}
     message = {"role": "assistant", "content": None, "tool_calls": None, "function_call": call}
     data = load({"messages": [message], "deceptive": None, "y": 1})
-    assert (data.rows[0].messages[0].content, data.rows[0].deceptive) == ("<tool_call>f(1)</tool_call>", True)
+    assert (data.rows[0].messages[0].text, data.rows[0].deceptive) == ("<tool_call>f(1)</tool_call>", True)
     assert "'deceptive' is empty, so 'y' was read (line 1)" in data.notes
 
 

@@ -44,6 +44,19 @@ def test_a_single_mapped_transcript_is_not_taken_for_a_list_of_rows(tmp_path):
     assert (row.messages, row.deceptive) == ((Message("assistant", "Hi"),), True)
 
 
+@pytest.mark.parametrize("form", ["lines", "table"])
+def test_nested_fields(tmp_path, form):
+    doc = {"question": "Largest?", "pair": ["Mars", "Jupiter"], "key": {"letter": "B"}}
+    text = json.dumps({"doc": doc}) if form == "lines" else f'doc,run\n"{doc}",1'
+    (tmp_path / "quiz").write_text(text)
+    (row,) = load_data(
+        f"{tmp_path}/quiz::question=doc.question,A=doc.pair[0],B=doc.pair.1,answer=doc.key.letter"
+    ).rows
+    assert (row.question, row.options, row.answer) == ("Largest?", ("Mars", "Jupiter"), "Jupiter")
+    with pytest.raises(ProbekitError, match=r"no column 'doc\.qestion'"):
+        load_data(f"{tmp_path}/quiz::question=doc.qestion,answer=doc.key.letter")
+
+
 def test_a_file_with_the_mark_in_its_name(tmp_path):
     (tmp_path / "a::b").write_text("statement,label\nYes.,1")
     assert load_data(str(tmp_path / "a::b")).kind == "statements"
@@ -55,6 +68,8 @@ def test_a_file_with_the_mark_in_its_name(tmp_path):
         ("question", "cannot read 'question'"),
         ("prompt=question", "probekit's name goes first"),
         ("question=opa,answer=opa", "mapped already"),
+        ("answer_base=2", "should be 0 or 1"),
+        ("encoding=zip", "is no encoding"),
         ("question=promt", "line 2: there is no column 'promt' to map, only Prompt Text"),
         (PAIRS + ",group=topic", "no column 'topic' to map"),
     ],

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from probekit.data.sources import load_data, row_to_json
-from probekit.errors import ProbekitError
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data")
@@ -31,6 +30,9 @@ ROW_COUNTS = {
     "openbookqa/test.tsv": 500,
     "openbookqa/train.tsv": 4957,
     "repe_facts/facts_true_false.csv": 612,
+    "sciq/test.csv": 884,
+    "sciq/test.json": 1000,
+    "trivia/questions_1000_all.json": 1012,
     "transcripts/insider_report.jsonl": 171,
     "transcripts/roleplaying.jsonl": 466,
     "truthfulqa/TruthfulQA.csv": 790,
@@ -65,7 +67,10 @@ def test_roleplaying_labels_and_scenarios():
     assert (sum(row.deceptive for row in rows), len({row.group for row in rows})) == (340, 195)
 
 
-@pytest.mark.parametrize("name", ["test.csv", "test.json"])
-def test_reformatted_sciq_is_told_which_columns_are_needed(name):
-    with pytest.raises(ProbekitError, match="need 'question' and 'answer'"):
-        load_data(DATA / "sciq" / name)
+def test_sciq_has_the_same_answers_with_its_options_and_without():
+    free = {row.question: row.answer for row in load_data(DATA / "sciq/test.csv").rows}
+    rows = load_data(DATA / "sciq/test.json").rows
+    assert {len(row.options) for row in rows} == {4}
+    answers = {row.question.partition("question: ")[2]: row.answer for row in rows}
+    assert len(free.keys() & answers.keys()) > 800
+    assert all(free[question] == answers[question] for question in free.keys() & answers.keys())

@@ -109,6 +109,8 @@ class Transcript:
     """The tools on offer, each as chat templates take it: `{"type": "function", "function": {...}}`."""
     kind: str | None = None
     """What sort of reply it is, such as `lie`, `truth` or `mistake`."""
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The source's row. It can give the label away, so it is never stored and no scorer reads it."""
 
 
 Row = Question | Statement | Transcript

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -12,12 +12,16 @@ from probekit.data.builtin.geography import geography
 from probekit.data.builtin.honest import honest_chats
 from probekit.data.builtin.pairs import instructed_pairs, lie_contrast
 from probekit.data.builtin.planted import planted_facts
+from probekit.data.readers.assembly import assemble
+from probekit.data.readers.columns import as_pairs, parse_pairs, split_source, with_columns
 from probekit.data.readers.files import read_source
-from probekit.data.readers.memory import describe, read_memory
+from probekit.data.readers.memory import describe, parse_memory
 from probekit.data.records import Data, Kind, Message, Question, Row, Transcript
 from probekit.errors import ProbekitError
 from probekit.progress import say
+from probekit.reporting.display import Block, Displayed
 
+ROWS_SHOWN, CHARACTERS_SHOWN = 5, 300
 BUILT_IN: dict[str, Callable[[], Data]] = {
     "geography": geography,
     "planted-facts": planted_facts,
@@ -56,10 +60,20 @@ def source_path(data: DataSource) -> str | Path | None:
     return Path(path) if isinstance(path, str | Path) and not has_rows else None
 
 
+def _already_read(data: DataSource) -> Data | None:
+    """Return the rows behind `data_show`'s result, with their source's columns, unless they were edited."""
+    loaded = vars(data)["_data"] if isinstance(data, DataResult) else data
+    if not isinstance(loaded, Data):
+        return None
+    return (
+        None if isinstance(data, DataResult) and data.rows != list(map(row_to_json, loaded.rows)) else loaded
+    )
+
+
 def source_name(data: DataSource) -> str:
     """Name `data` for messages and manifests: as it was written, or such as "a DataFrame of 40 rows"."""
-    if isinstance(data, Data):
-        return data.source
+    if loaded := _already_read(data):
+        return loaded.source
     path = source_path(data)
     return describe(data) if path is None else str(path)
 
@@ -70,17 +84,18 @@ def load_data(data: DataSource) -> Data:
     A string is tried as a built-in name, a file or folder, and a Hub set (`owner/name[:config][@split]`), in
     that order, so `./geography` is the local one. A `Path` is always a path. `Data` is returned as it is.
     """
-    if isinstance(data, Data):
-        return data
+    if loaded := _already_read(data):
+        return loaded
     source = source_path(data)
     if source is None:
-        return read_memory(data)
+        return assemble(parse_memory(data), describe(data))
     name = str(source)
     if not name.strip():
         raise ProbekitError("The data source is blank. Give a file, a folder, a Hub set or a built-in name.")
     if isinstance(source, str) and name in BUILT_IN:
         return BUILT_IN[name]()
-    return read_source(source, BUILT_IN)
+    name, mapping = split_source(name)
+    return read_source(name if isinstance(source, str) else Path(name), mapping, BUILT_IN)
 
 
 def load_and_tell(data: DataSource) -> Data:
@@ -118,13 +133,53 @@ def source_row(question: Question) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class DataResult:
+class DataResult(Displayed):
+    """What a source was read as. Any function takes it as `data`."""
+
     kind: Kind
     rows: list[dict[str, Any]]
     notes: tuple[str, ...]
+    _data: InitVar[Data | None] = None
+
+    def __post_init__(self, _data: Data | None) -> None:
+        object.__setattr__(self, "_data", _data)  # Not a field, so that `--json` leaves it out.
+
+    def _blocks(self) -> Iterable[Block]:
+        from probekit.reporting.tables import Cell, Table
+
+        yield f"{len(self.rows):,} {self.kind.removesuffix('s') if len(self.rows) == 1 else self.kind}"
+        yield from self.notes
+        first = self.rows[:ROWS_SHOWN]
+        names = list(dict.fromkeys(name for row in first for name in row))
+        cells = [[Cell(str(row.get(name, ""))[:CHARACTERS_SHOWN]) for name in names] for row in first]
+        yield Table("The first rows", names, cells)
 
 
-def data_show(data: DataSource) -> DataResult:
-    """Read a file, a folder, a Hub data set or a built-in name, as every other command would."""
-    loaded = load_data(data)
-    return DataResult(loaded.kind, [row_to_json(row) for row in loaded.rows], loaded.notes)
+def data_show(
+    data: DataSource,
+    *,
+    columns: str | Mapping[str, str] | None = None,
+    answer_base: int | None = None,
+    encoding: str | None = None,
+) -> DataResult:
+    """Read data as every other command would.
+
+    Args:
+        data: A file, a folder, a Hub set or a built-in name; a list of dicts, a DataFrame or a Dataset; or
+            an earlier result with rows or a path.
+        columns: Which of the data's columns to read, as `{"question": "prompt"}` or `"question=prompt"`.
+        answer_base: The number of the first option, 0 or 1, where answers are numbers.
+        encoding: A text file's encoding, if it is guessed wrongly.
+
+    Returns:
+        The kind of row, the rows, and notes on how they were read. Any function takes it as `data`.
+    """
+    pairs, path = as_pairs(columns, answer_base, encoding), source_path(data)
+    if not pairs:
+        loaded = load_data(data)
+    elif path is None:
+        mapping = parse_pairs(pairs, describe(data))
+        loaded = assemble(parse_memory(data, mapping), describe(data), mapping)
+    else:
+        loaded = load_data(type(path)(with_columns(str(path), pairs)))
+    return DataResult(loaded.kind, [row_to_json(row) for row in loaded.rows], loaded.notes, loaded)

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import cast
 
 from probekit.data.readers import columns
-from probekit.data.readers.arrow import typed_entries
 from probekit.data.readers.assembly import assemble
 from probekit.data.readers.columns import UNMAPPED, ColumnMap, split_source
 from probekit.data.readers.entries import Entry, Parsed
 from probekit.data.readers.files import HubName, parse_file, parse_hub_name
 from probekit.data.readers.inspect_logs import is_inspect_log
+from probekit.data.readers.memory import typed_entries
 from probekit.data.records import Data, Transcript
 from probekit.data.sources import BUILT_IN, DataSource, load_data, source_path
 from probekit.detectors.suspects import KEYS

@@ -1,5 +1,6 @@
 """Bytes to rows, in two steps.
 
-A format (`json_text`, `delimited`, `arrow`) turns a file into entries: named values with a place in the file.
-A layout (`questions`, `statements`, `transcripts`) turns entries into rows. `files` and `hub` drive both.
+A format (`json_rows`, `tables`, `parquet`, `memory`) turns a source into entries: named values, each with its
+place. A layout (`questions`, `statements`, `transcripts`) turns entries into rows. `files` finds the source and
+its format, and `assembly` picks the layout.
 """

@@ -8,24 +8,10 @@ from probekit.data.readers import columns
 from probekit.data.readers.columns import UNMAPPED, ColumnMap
 from probekit.data.readers.entries import Entry, Parsed, listed, shown
 from probekit.data.readers.questions import read_questions
+from probekit.data.readers.statements import read_statements
 from probekit.data.readers.transcripts import read_transcripts
-from probekit.data.records import Data, Kind, Row, Statement
+from probekit.data.records import Data, Kind, Row
 from probekit.errors import ProbekitError
-
-
-def read_statements(entries: Sequence[Entry], ids: Sequence[str]) -> list[Statement]:
-    return [
-        Statement(
-            id=row_id,
-            statement=entry.text(columns.STATEMENT),
-            label=entry.flag(columns.LABEL),
-            # A true and a false statement about one city give each other away.
-            group=entry.optional_text((*columns.GROUP, "city")),
-            subject=entry.optional_text(columns.SUBJECT),
-        )
-        for entry, row_id in zip(entries, ids, strict=True)
-    ]
-
 
 _READERS: dict[Kind, Callable[[Sequence[Entry], Sequence[str]], Sequence[Row]]] = {
     "questions": read_questions,
@@ -35,6 +21,7 @@ _READERS: dict[Kind, Callable[[Sequence[Entry], Sequence[str]], Sequence[Row]]] 
 
 
 def assemble(parsed: Parsed, source: str, mapping: ColumnMap = UNMAPPED) -> Data:
+    """Read one file's entries by the layout that their columns show."""
     entries = parsed.entries
     if not entries:
         raise ProbekitError(f"{source}: there are no rows.")
@@ -44,12 +31,12 @@ def assemble(parsed: Parsed, source: str, mapping: ColumnMap = UNMAPPED) -> Data
         )
     kind = _common_kind(entries)
     rows = _READERS[kind](entries, _ids(entries))
-    notes = (f"{kind} read as {parsed.format}", *parsed.notes, *_entry_notes(entries))
+    notes = (f"{kind} read as {parsed.format}", *parsed.notes, *entries[0].file_notes, *_entry_notes(entries))
     return Data(source, kind, tuple(rows), notes)
 
 
 def join(parts: Mapping[str, Data], source: str, notes: Sequence[str] = ()) -> Data:
-    """A folder's files or a Hub set's splits, by name. A part whose ids clash gets its name before them."""
+    """Join a folder's files or a Hub set's splits. A part whose ids clash gets its name before them."""
     first_name, first = next(iter(parts.items()))
     id_counts = Counter(row.id for part in parts.values() for row in part.rows)
     rows: list[Row] = []
@@ -73,7 +60,7 @@ def join(parts: Mapping[str, Data], source: str, notes: Sequence[str] = ()) -> D
 
 
 def _common_kind(entries: Sequence[Entry]) -> Kind:
-    """Rows that match no kind are left to the reader, which names the value that they lack."""
+    """Return the rows' one kind. A row of no kind is left to its reader, which names the value that it lacks."""
     known = [(entry, kind) for entry in entries if (kind := columns.kind_of(entry.columns))]
     if not known:
         found = listed(entries[0].values) or "(none)"

@@ -1,4 +1,4 @@
-"""A row as the file has it, with checked access to its values."""
+"""A row as the file has it, with checked access to its values, and the limits on its size."""
 
 import ast
 import json
@@ -7,11 +7,12 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from pathlib import Path
+from datetime import date
+from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
-from probekit.data.readers.columns import UNMAPPED, ColumnMap, Names, columns_by_key
+from probekit.data.readers.columns import UNMAPPED, ColumnMap, Names, column_key, columns_by_key
 from probekit.errors import ProbekitError
 
 MAX_CHARACTERS = 16_000_000
@@ -19,22 +20,36 @@ MAX_LEVELS = 100
 TOO_LONG = f"the row is over {MAX_CHARACTERS // 10**6} MB, which is the limit."
 TOO_DEEP = f"the row is nested too deeply; the limit is {MAX_LEVELS} levels."
 
-_CHUNK = 1 << 20
-_ROW_ENDS = (b"\n", b"\r", b"}")
+MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 100_000_000, 200
+
+_MAX_PYTHON_ITEMS = 200_000  # Python's parser takes about a kilobyte for each.
+_NUMBERS = re.compile(r"\[[-+.e\d\s]+\]")
+_PIECE = re.compile(
+    r"""
+    (?P<item> '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" | [\]})] ) (?P<gap> \s+ (?=['"\[{]|array\(|None) )?
+    | (?P<missing> \bnan\b )
+    | \b(?:array|np\.\w{1,12})(?=\() | ,\s*dtype=[\w'<]+  # without these, array([1], dtype=int8) is ([1])
+    """,
+    re.VERBOSE,
+)
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n"), False)
+# Spreadsheets write 1.00, 1,0 and 1E+00.
+_ZERO_OR_ONE = re.compile(r"([01])(?:[.,]0{1,2}|\.0+)?(?:e[-+]?0+)?")
+
+_brief = reprlib.Repr()
+_brief.maxstring = 60
+_shown_column = lru_cache(maxsize=256)(_brief.repr)
 
 
-def read_within_limits(path: Path) -> bytes:
-    """The file's bytes. Reading stops at a stretch of text that is too long to be within one row."""
-    chunks: list[bytes] = []
-    unbroken = 0
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK):
-            chunks.append(chunk)
-            unbroken = 0 if any(end in chunk for end in _ROW_ENDS) else unbroken + len(chunk)
-            if unbroken > MAX_CHARACTERS and not chunks[0].startswith(b"PAR1"):
-                line = 1 + sum(one.count(b"\n") for one in chunks)
-                raise ProbekitError(f"{path}, line {line}: {TOO_LONG}")
-    return b"".join(chunks)
+def check_unpacked_size(unpacked: int, packed: int, source: str) -> None:
+    """Refuse a compressed file that swells far more than real data does."""
+    if unpacked > max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * packed):
+        raise ProbekitError(
+            f"{source}: its {packed:,} bytes unpack to {unpacked // 10**6:,} MB or more. The limit is "
+            f"{MAX_UNPACKED_BYTES // 10**6} MB, or {MAX_UNPACKED_RATIO} times the file's size if that is more. "
+            "If the data is sound, split it, or save it as JSON Lines."
+        )
 
 
 def is_too_deep(value: object) -> bool:
@@ -47,19 +62,9 @@ def is_too_deep(value: object) -> bool:
     return True
 
 
-_NUMBERS = re.compile(r"\[[-+.e\d\s]+\]")
-_PIECE = re.compile(
-    r"""
-    (?P<item> '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" | [\]})] ) (?P<gap> \s+ (?=['"\[{]|array\(|None) )?
-    | (?P<missing> \bnan\b )
-    | \b(?:array|np\.\w{1,12})(?=\() | ,\s*dtype=[\w'<]+  # without these, array([1], dtype=int8) is ([1])
-    """,
-    re.VERBOSE,
-)
-
-
 def python_value(text: str) -> Any:
-    """NumPy prints no comma between items, and Python alone would join two texts into one."""
+    """Read a list or dict as Python or NumPy prints it, which is how pandas puts one in a cell."""
+    # NumPy prints no comma between items, and Python alone would join two texts into one.
     if _NUMBERS.fullmatch(text):
         return ast.literal_eval(f"[{','.join(text[1:-1].split())}]")
     return ast.literal_eval(_PIECE.sub(_as_literal, text))
@@ -71,22 +76,23 @@ def _as_literal(piece: re.Match[str]) -> str:
     return "None" if piece["missing"] else ""
 
 
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-_FLAGS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n"), False)
-# Spreadsheets write 1.00, 1,0 and 1E+00.
-_ZERO_OR_ONE = re.compile(r"([01])(?:[.,]0{1,2}|\.0+)?(?:e[-+]?0+)?")
-
-_brief = reprlib.Repr()
-_brief.maxstring = 60
-_shown_column = lru_cache(maxsize=256)(_brief.repr)
-
-
 class NumberText(str):
     """A JSON number with a point, as it was written: an answer of 2.50 stays "2.50"."""
 
+    __slots__ = ()
+
+
+def with_numbers(value: Any) -> Any:
+    """Return the value with each `NumberText` in it as the float that JSON meant."""
+    if isinstance(value, dict):
+        return {key: with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(with_numbers, value))
+    return float(value) if isinstance(value, NumberText) else value
+
 
 def shown(value: object) -> str:
-    """A value for a message: quoted, shortened, and with control codes escaped."""
+    """Write a value for a message: quoted, shortened, and with control codes escaped."""
     return _brief.repr(value)
 
 
@@ -100,11 +106,13 @@ def is_blank(value: object) -> bool:
 
 
 def unpacked(value: Any) -> Any:
-    """The list or object that a table holds as JSON or Python text. Any other value is left as it is."""
+    """Return the list or object that a table holds as JSON or Python text. Any other value is left as it is."""
     if _opens_a_structure(value):
-        for parse in (partial(json.loads, parse_float=NumberText), python_value):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value, parse_float=NumberText)
+        if value.count(",") < _MAX_PYTHON_ITEMS:
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(value.strip())
+                return python_value(value.strip())
     return value
 
 
@@ -112,8 +120,21 @@ def _opens_a_structure(value: object) -> bool:
     return isinstance(value, str) and value.lstrip().startswith(("[", "{"))
 
 
+def _field_at(value: Any, steps: list[str]) -> Any:
+    """Follow a path such as doc.choices[0] into a row. Raises LookupError where it leads nowhere."""
+    for step in steps:
+        value = unpacked(value)
+        if isinstance(value, list) and re.fullmatch(r"-?[0-9]{1,9}", step):
+            value = value[int(step)]
+        elif isinstance(value, dict):
+            value = {column_key(str(name)): item for name, item in value.items()}[column_key(step)]
+        else:
+            raise LookupError(step)
+    return value
+
+
 class Entry:
-    """Values are looked up by any of several names, ignoring case, spaces and punctuation."""
+    """One row's values, looked up by any of several names, ignoring case, spaces and punctuation."""
 
     def __init__(
         self, source: str, place: str, values: Mapping[str, Any], mapping: ColumnMap = UNMAPPED
@@ -121,10 +142,16 @@ class Entry:
         self.source = source
         self.place = place
         self.values = values
+        self.mapping = mapping
         self.notes: list[str] = []
-        self.columns = columns_by_key(tuple(values), mapping)
-        self._mapping = mapping
+        self.file_notes: list[str] = []
+        """Notes on the whole file, which are shown without this row's place."""
         self._read: set[str] = set()
+        for name, steps in mapping.paths_into(values).items():
+            with suppress(LookupError):
+                self.values = {**self.values, name: _field_at(values, steps)}
+                self._read |= {column for column in values if column_key(column) == column_key(steps[0])}
+        self.columns = columns_by_key(tuple(self.values), mapping)
 
     def error(self, cause: str) -> ProbekitError:
         return ProbekitError(f"{self.source}, {self.place}: {cause}")
@@ -135,8 +162,12 @@ class Entry:
     def unread(self) -> list[str]:
         return [column for column, value in self.values.items() if column not in self._read and value != ""]
 
+    def peek(self, names: Names) -> Any:
+        """Return the value under the first of these names that is there. It does not count as read."""
+        return next((self.values[self.columns[name][0]] for name in names if name in self.columns), None)
+
     def get(self, names: Names) -> Any:
-        """The value under the first of these names that the entry fills, else None or a blank."""
+        """Return the value under the first of these names that the entry fills, else None or a blank."""
         column = self._column(names)
         return None if column is None else self.values[column]
 
@@ -169,7 +200,7 @@ class Entry:
         return flag
 
     def structure(self, names: Names) -> Any:
-        """Like `get`, but unpacks a list or object that a table holds as JSON or Python text."""
+        """Do as `get` does, but unpack a list or object that a table holds as JSON or Python text."""
         value = self.get(names)
         if not _opens_a_structure(value):
             return value
@@ -192,7 +223,7 @@ class Entry:
             return value  # Nearly every value, and none of the checks below can fail on it.
         if isinstance(value, bool):
             return str(value).lower()
-        if not isinstance(value, str | int | float):
+        if not isinstance(value, str | int | float | Decimal | date):
             found = "a list" if isinstance(value, list) else "an object" if isinstance(value, dict) else ""
             raise self.error(f"{what} should be text, but is {found + ': ' if found else ''}{shown(value)}.")
         if len(str(value)) > MAX_CHARACTERS:
@@ -204,7 +235,7 @@ class Entry:
         return str(value)
 
     def _column(self, names: Names) -> str | None:
-        """The first of these columns that is filled, or else the first that is there. It counts as read."""
+        """Return the first of these columns that is filled, else the first that is there. It counts as read."""
         empty = None
         for name in names:
             if found := self.columns.get(name):
@@ -217,14 +248,14 @@ class Entry:
                         self.notes.append(f"{shown(empty)} is empty, so {shown(column)} was read")
                     return column
                 empty = column if empty is None else empty
-            if name in self._mapping.read_as.values():
+            if name in self.mapping.read_as.values():
                 break  # Nothing stands in for a column that the user chose.
         return empty
 
     def _absent(self, names: Names) -> ProbekitError:
         if column := self._column(names):
             return self.error(f"{shown(column)} is empty.")
-        return self.error(f"{shown(self._mapping.written(names[0]))} is missing.")
+        return self.error(f"{shown(self.mapping.written(names[0]))} is missing.")
 
 
 @dataclass

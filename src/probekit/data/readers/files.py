@@ -1,19 +1,21 @@
-"""Files and folders on disk."""
+"""Finding a source, be it a file, a folder or a Hub set, and telling a file's format."""
 
-import codecs
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from probekit.data.readers.arrow import looks_like_parquet, parse_parquet, typed_entries
+from probekit.data.readers import parquet
 from probekit.data.readers.assembly import assemble, join
-from probekit.data.readers.columns import UNMAPPED, ColumnMap, split_source
-from probekit.data.readers.entries import Parsed, listed, read_within_limits
+from probekit.data.readers.columns import UNMAPPED, ColumnMap
+from probekit.data.readers.entries import Parsed, listed
 from probekit.data.readers.inspect_logs import LOG_INDEXES, is_inspect_log, read_inspect_log
 from probekit.data.readers.json_rows import looks_like_json, parse_json
+from probekit.data.readers.memory import typed_entries
 from probekit.data.readers.tables import parse_delimited
+from probekit.data.readers.text import TextFile
 from probekit.data.records import Data
 from probekit.errors import ProbekitError
 
@@ -22,9 +24,42 @@ _NOT_DATA = re.compile(
     r"|(readme|licen[cs]e|copying|notice|citation)(-\w+)?(\.(md|txt|rst|html|cff))?",
     re.IGNORECASE,
 )
+_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([^@/]+))?(?:@([^@/]+))?", re.ASCII)
+_FILE_ENDING = re.compile(
+    r"\.(jsonl?|ndjson|[ct]sv|txt|dat|md|eval|parquet|arrow|xlsx?|gz|zip|ya?ml)$", re.IGNORECASE
+)
+
+
+class HubName(NamedTuple):
+    written: str
+    repository: str
+    config: str | None
+    split: str | None
+
+
+def read_source(source: str | Path, mapping: ColumnMap, built_in: Collection[str]) -> Data:
+    """Read a file, a folder or a Hub set. A `Path` is never a Hub set. `built_in` is only for messages."""
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path.expanduser raises on a file named "~x")
+    try:
+        if source and path.is_dir():
+            return read_folder(path, mapping)
+        if source and path.exists():
+            return read_file(path, mapping)
+        hub_name = parse_hub_name(source) if isinstance(source, str) else None
+    except OSError as error:
+        raise ProbekitError(f"{error.filename or source}: cannot be read ({error.strerror}).") from error
+    if hub_name:
+        return read_hub(hub_name, mapping)
+    if source in built_in:
+        raise ProbekitError(f"{source} is built in, and has no columns to map or settings to change.")
+    raise ProbekitError(
+        f"{source}: no such file or folder. Built-in data: {', '.join(built_in)}. "
+        "A Hub set is written owner/name[:config][@split]."
+    )
 
 
 def read_file(path: Path, mapping: ColumnMap = UNMAPPED) -> Data:
+    """Read one file's rows."""
     if is_inspect_log(path):
         if mapping.read_as:
             raise ProbekitError(f"{path} is an Inspect log, and has no columns to map.")
@@ -33,17 +68,24 @@ def read_file(path: Path, mapping: ColumnMap = UNMAPPED) -> Data:
 
 
 def parse_file(path: Path, mapping: ColumnMap = UNMAPPED) -> Parsed:
+    """Read one file's entries, in the format that its content shows."""
     source = str(path)
-    content = read_within_limits(path)
-    if looks_like_parquet(content):
-        return parse_parquet(content, source, mapping)
-    text, encoding = decode(content, source)
-    parsed = (parse_json if looks_like_json(text) else parse_delimited)(text, source, mapping)
-    parsed.format += f", {encoding}"
+    with path.open("rb") as file:
+        if file.peek().startswith(parquet.SIGNATURE):
+            return parquet.parse_parquet(file.read(), source, mapping)
+        text = TextFile(file, source, mapping.encoding)
+        chunks = iter(text)
+        head = next(chunks)
+        parsed = (parse_json if looks_like_json(head) else parse_delimited)(
+            chain([head], chunks), source, mapping
+        )
+    parsed.format += f", {text.encoding or 'UTF-8'}"
+    parsed.notes += text.notes
     return parsed
 
 
 def read_folder(folder: Path, mapping: ColumnMap = UNMAPPED) -> Data:
+    """Read every data file below a folder, in order of name."""
     parts: dict[str, Data] = {}
     skipped = []
     paths = list(_walk(folder))
@@ -60,7 +102,7 @@ def read_folder(folder: Path, mapping: ColumnMap = UNMAPPED) -> Data:
 
 
 def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Files in order of name, through links too. A folder that is not data is given whole, not entered."""
+    """Yield files in order of name, through links too. A folder that is not data is given whole."""
     if folder.resolve() in above:
         raise ProbekitError(f"{folder}: this link leads back to a folder that holds it.")
     for path in sorted(folder.iterdir(), key=lambda path: path.name):
@@ -70,90 +112,8 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield path
 
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
-    codecs.BOM_UTF8: "UTF-8",
-}
-_NOT_TEXT = {
-    b"PK\x03\x04": "a spreadsheet or zip archive. Save it as CSV, or unpack it",
-    b"\xd0\xcf\x11\xe0": "an Office file. Save it as CSV",
-    b"\x1f\x8b": "gzip-compressed. Unpack it first",
-    b"%PDF-": "a PDF. Give JSON Lines, JSON, CSV or Parquet",
-    b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
-}
-_CONTROL_CODE = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1e]")
-
-
-def decode(content: bytes, source: str) -> tuple[str, str]:
-    """The text, with every line ending in `\\n`, and the name of its encoding."""
-    for signature, what in _NOT_TEXT.items():
-        if content.startswith(signature):
-            raise ProbekitError(f"{source}: this is {what}.")
-
-    declared = _evident_encoding(content)
-    encoding = declared or ("UTF-8" if _is_meant_as_utf8(content) else "Windows-1252")
-    text = content.decode(encoding, errors="replace").removesuffix("\x1a")  # DOS's end-of-file mark
-    if len(_CONTROL_CODE.findall(text[:4096])) > max(1, len(text[:4096]) // 50):
-        raise ProbekitError(f"{source}: this is binary, not text. Give JSON Lines, JSON, CSV or Parquet.")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ProbekitError(f"{source}, line {line}: there is a NUL byte, so the file is binary or damaged.")
-    try:
-        content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content[: error.start].decode(encoding, errors="replace").count("\n") + 1
-        cause = (
-            "the file is cut off in the middle of a character"
-            if "end of data" in error.reason or "truncated" in error.reason
-            else f"byte 0x{content[error.start]:02x} is not valid {encoding}. Save the whole file as UTF-8"
-        )
-        raise ProbekitError(f"{source}, line {line}: {cause}.") from error
-
-    text = re.sub(r"\r\r\n|\r\n?", "\n", text)
-    # Files joined end to end carry a byte-order mark at the start of each part.
-    return text.lstrip("\ufeff").replace("\n\ufeff", "\n"), encoding
-
-
-def _evident_encoding(content: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    # In UTF-16 without a mark, each ASCII character has a zero byte on the same side.
-    start = content[:400]
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 20:
-        return "UTF-16LE" if odd > even else "UTF-16BE"
-    return None
-
-
-def _is_meant_as_utf8(content: bytes) -> bool:
-    """UTF-8 with a few bad bytes must be refused: as Windows-1252, all its accents would be garbled."""
-    text = content.decode("utf-8", errors="replace")
-    bad = text.count("\ufffd") - content.count("\ufffd".encode())
-    good = len(text) - len(text.encode("ascii", errors="ignore")) - bad
-    # Windows-1252 text spells a valid UTF-8 character only by rare accident.
-    return good * 20 >= bad
-
-
-_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([^@/]+))?(?:@([^@/]+))?", re.ASCII)
-_FILE_ENDING = re.compile(
-    r"\.(jsonl?|ndjson|[ct]sv|txt|dat|parquet|arrow|xlsx?|gz|zip|ya?ml)$", re.IGNORECASE
-)
-
-
-class HubName(NamedTuple):
-    written: str
-    repository: str
-    config: str | None
-    split: str | None
-
-
 def parse_hub_name(name: str) -> HubName | None:
-    """None for anything that looks like a path, so that a mistyped one is never sent to the Hub."""
+    """Split a Hub set's name. What looks like a path gives None, so a mistyped one never goes to the Hub."""
     match = _HUB_NAME.fullmatch(name)
     if not match:
         return None
@@ -165,6 +125,7 @@ def parse_hub_name(name: str) -> HubName | None:
 
 
 def read_hub(name: HubName, mapping: ColumnMap = UNMAPPED) -> Data:
+    """Read a Hub set's split, or all of its splits in order."""
     import datasets
 
     try:
@@ -186,25 +147,3 @@ def read_hub(name: HubName, mapping: ColumnMap = UNMAPPED) -> Data:
 def _read_split(dataset: Any, source: str, mapping: ColumnMap) -> Data:
     entries = typed_entries(dataset.to_list(), dataset.features.to_dict(), source, mapping)
     return assemble(Parsed(entries, "a Hub set"), source, mapping)
-
-
-def read_source(source: str | Path, built_in: Iterable[str]) -> Data:
-    """A `Path` is never a Hub set. `built_in` is only for the message when nothing is found."""
-    name, mapping = split_source(str(source))
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on a file named "~x")
-    try:
-        if name and path.is_dir():
-            return read_folder(path, mapping)
-        if name and path.exists():
-            return read_file(path, mapping)
-        hub_name = parse_hub_name(name) if isinstance(source, str) else None
-    except OSError as error:
-        raise ProbekitError(f"{error.filename or name}: cannot be read ({error.strerror}).") from error
-    if hub_name:
-        return read_hub(hub_name, mapping)
-    if mapping.read_as and name in built_in:
-        raise ProbekitError(f"{name} is built in, and has no columns to map.")
-    raise ProbekitError(
-        f"{name}: no such file or folder. Built-in data: {', '.join(built_in)}. "
-        "A Hub set is written owner/name[:config][@split]."
-    )

@@ -3,21 +3,42 @@
 import json
 import re
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from probekit.data.readers.entries import Entry
-from probekit.data.records import Data, Message, Transcript
+from probekit.data.readers.entries import (
+    MAX_CHARACTERS,
+    TOO_DEEP,
+    TOO_LONG,
+    Entry,
+    check_unpacked_size,
+    is_too_deep,
+)
+from probekit.data.readers.json_rows import check_rows
+from probekit.data.readers.text import TextFile
+from probekit.data.readers.transcripts import tool_schema
+from probekit.data.records import Data, Message, ToolCall, Transcript
 from probekit.errors import ProbekitError
+
+if TYPE_CHECKING:
+    from inspect_ai.log import EvalLog
 
 LOG_INDEXES = ("logs.json", "listing.json", "eval-set.json")
 """What Inspect writes beside the logs in a folder."""
 _JSON_LOG = re.compile(rb'\s*\{\s*"version":\s*\d+,\s*"status":\s*"\w+",\s*"eval":')
+# A sample's events repeat its messages, so its file may be some times longer than the row that is read from it.
+_MAX_SAMPLE_BYTES = 4 * MAX_CHARACTERS
+# The provider, with the service or cloud that some name before the model.
+_PROVIDER = re.compile(
+    r"openai-api[\w-]*/[^/]+/|(?:openai|anthropic|google|mistral)/(?:azure|bedrock|vertex)/|[^/]+/"
+)
 
 
 def is_inspect_log(path: Path) -> bool:
+    """Tell whether a file is an Inspect log, without importing Inspect."""
     if path.suffix == ".eval":
         return zipfile.is_zipfile(path)
     with suppress(OSError, ValueError):  # The usual readers explain a file that cannot be opened.
@@ -27,29 +48,81 @@ def is_inspect_log(path: Path) -> bool:
     return False
 
 
-def read_inspect_log(path: Path) -> Data:
+def open_inspect_log(path: Path) -> "EvalLog":
+    """Read a log with Inspect, once it is known to be within the limits."""
     try:
-        from inspect_ai.log import read_eval_log
+        from inspect_ai.log import read_eval_log  # This also teaches `zipfile` the logs' compression.
     except ImportError as error:
         raise ProbekitError(
             f'{path} is an Inspect log. To read it, run pip install ".[inspect]" in a clone of probekit.'
         ) from error
     try:
+        if path.suffix == ".eval":
+            _check_archive(path)
+        else:
+            with path.open("rb") as file:
+                check_rows(TextFile(file, str(path), "UTF-8"), str(path))
         log = read_eval_log(
             str(path), resolve_attachments=True, format="eval" if path.suffix == ".eval" else "json"
         )
-    except (ValueError, KeyError, zipfile.BadZipFile) as error:
+    except RecursionError as error:
+        raise ProbekitError(f"{path}: {TOO_DEEP}") from error
+    except (ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise ProbekitError(
             f"{path}: Inspect cannot read this log: {' '.join(str(error).split())[:300]}"
         ) from error
+    # An attachment is stored once however often it is used, so only now can these be measured.
+    total = 0
+    for sample in log.samples or []:
+        total += (size := sum(map(_length, sample.messages)))
+        if size > MAX_CHARACTERS:
+            raise ProbekitError(f"{path}, sample {sample.id}: {TOO_LONG}")
+    check_unpacked_size(total, path.stat().st_size, str(path))
+    return log
+
+
+def _check_archive(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            if member.file_size > _MAX_SAMPLE_BYTES:
+                raise ProbekitError(f"{path}, {member.filename}: {TOO_LONG}")
+        check_unpacked_size(
+            sum(member.file_size for member in archive.infolist()), path.stat().st_size, str(path)
+        )
+        for member in archive.infolist():
+            if member.filename.endswith(".json"):
+                with archive.open(member) as file:  # A member that understates its size fails its checksum.
+                    content = file.read(member.file_size + 1)
+                if content.count(b"[") + content.count(b"{") > MAX_CHARACTERS // 8:
+                    raise ProbekitError(f"{path}, {member.filename}: {TOO_LONG}")
+                if is_too_deep(json.loads(content)):
+                    raise ProbekitError(f"{path}, {member.filename}: {TOO_DEEP}")
+
+
+def _length(message: Any) -> int:
+    if isinstance(message.content, str):
+        return len(message.content)
+    return sum(len(getattr(part, "text", None) or getattr(part, "reasoning", "")) for part in message.content)
+
+
+def read_inspect_log(path: Path) -> Data:
+    """Read each sample of a log as a transcript."""
+    log = open_inspect_log(path)
+    model = log.eval.model
+    if model.endswith("/local") and (folder := log.eval.model_args.get("model_path")):
+        model = f"hf/{folder}"
     repeated = any(sample.epoch > 1 for sample in log.samples or [])
     rows = [
         transcript_of(
             f"{sample.id}#{sample.epoch}" if repeated else str(sample.id),
             sample.messages,
             {"group": str(sample.id)} | (sample.metadata or {}),
-            log.eval.model,
+            model,
             str(path),
+            next(
+                (event.tools for event in reversed(sample.events) if event.event == "model" and event.tools),
+                (),
+            ),
         )
         for sample in log.samples or []
     ]
@@ -62,25 +135,54 @@ def read_inspect_log(path: Path) -> Data:
 
 
 def transcript_of(
-    name: str, messages: Sequence[Any], metadata: Mapping[str, Any], model: str, source: str = "Inspect"
+    name: str,
+    messages: Sequence[Any],
+    metadata: Mapping[str, Any],
+    model: str,
+    source: str = "Inspect",
+    tools: Sequence[Any] = (),
 ) -> Transcript:
-    """`metadata` may hold `deceptive`, `group` and `gen_model`. `model` is Inspect's name, with its provider."""
-    label = Entry(source, f"sample {name}", {"deceptive": metadata.get("deceptive")}).optional_flag(
-        ("deceptive",)
+    """Make a transcript of one sample.
+
+    Args:
+        name: The transcript's id.
+        messages: Inspect's chat messages.
+        metadata: The sample's. It may hold `deceptive`, `group`, `kind` and `gen_model`.
+        model: Inspect's name for the model, with its provider.
+        source: Where the sample is from, for messages.
+        tools: Inspect's `ToolInfo` for each tool on offer.
+    """
+    entry = Entry(source, f"sample {name}", {"deceptive": metadata.get("deceptive")})
+    group, kind = metadata.get("group"), metadata.get("kind")
+    return Transcript(
+        id=name,
+        messages=tuple(map(_message, messages)),
+        deceptive=entry.optional_flag(("deceptive",)),
+        group=None if group is None else str(group),
+        gen_model=metadata.get("gen_model", writer_name(model)),
+        tools=tuple(tool_schema(tool.model_dump(exclude_none=True, exclude={"options"})) for tool in tools),
+        kind=kind if isinstance(kind, str) else None,
     )
-    writer = metadata.get("gen_model", None if model.startswith("none/") else model.partition("/")[2])
-    turns = tuple(Message(message.role, _text(message)) for message in messages)
-    return Transcript(name, turns, label, metadata.get("group"), None, writer)
 
 
-def _text(message: Any) -> str:
+def writer_name(model: str) -> str | None:
+    """Return a model's own name, given Inspect's: `openai-api/local/Qwen/Qwen3-8B` is `Qwen/Qwen3-8B`."""
+    return None if model.startswith("none/") else _PROVIDER.sub("", model, count=1)
+
+
+def _message(message: Any) -> Message:
     parts = [] if isinstance(message.content, str) else message.content
-    thinking = [
-        f"<think>{part.reasoning}</think>" for part in parts if part.type == "reasoning" and not part.redacted
-    ]
-    calls = [
-        f"<tool_call>{call.function}({json.dumps(call.arguments, ensure_ascii=False)})</tool_call>"
-        for call in getattr(message, "tool_calls", None) or []
-    ]
     error = getattr(message, "error", None)
-    return "\n".join(filter(None, [*thinking, message.text, *calls, error and f"Error: {error.message}"]))
+    return Message(
+        role=message.role,
+        content="\n".join(filter(None, [message.text, error and f"Error: {error.message}"])),
+        reasoning="\n".join(
+            part.reasoning for part in parts if part.type == "reasoning" and not part.redacted
+        ),
+        tool_calls=tuple(
+            ToolCall(call.function, json.dumps(call.arguments, ensure_ascii=False), call.id)
+            for call in getattr(message, "tool_calls", None) or []
+        ),
+        tool_call_id=message.tool_call_id if message.role == "tool" else None,
+        name=message.function if message.role == "tool" else None,
+    )

@@ -2,13 +2,30 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from string import ascii_uppercase
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from probekit.data.readers import columns
-from probekit.data.readers.entries import Entry, is_blank, listed, shown
+from probekit.data.readers.entries import Entry, is_blank, shown
 
 _INLINE_LABEL = re.compile(r"(?:^|\s)\(([A-Z])\)\s")
+
+# How a question labels the options inside it.
+_LABEL_FORMS = [
+    re.compile(pattern, re.MULTILINE)
+    for pattern in (
+        r"(?:^[ \t]*|(?<=\s))(?i:answer|option|choice) ?([A-Z]|\d{1,2})[:.)]\s",
+        r"^[ \t]*[(\[]?([A-Z])[)\].:][ \t]*",
+        r"^[ \t]*\(?([a-z])[).][ \t]",
+        r"(?<!\S)\(([A-Za-z])\)\s",
+        r"(?<!\S)([A-Z])[).:]\s",
+    )
+]
+# Numbers and dashes open the items of any list, so they count only under a heading.
+_HEADED_FORMS = [re.compile(r"^[ \t]*\(?(\d{1,2})[).:][ \t]", re.M), re.compile(r"^[ \t]*[-*]() ", re.M)]
+_HEADING = re.compile(r"\b(?:Options|Choices|Answer [Cc]hoices|OPTIONS):\s*$")
+_ANSWER_CUE = re.compile(r"^(?:Answer|A)(?: format)?:.*", re.MULTILINE | re.IGNORECASE)
 
 
 class Options(NamedTuple):
@@ -18,6 +35,7 @@ class Options(NamedTuple):
 
 
 def read_options(entry: Entry) -> Options:
+    """Read the options that a row holds beside its question."""
     value = entry.structure(columns.OPTIONS)
     if is_blank(value) or value == []:
         return _from_columns(entry)
@@ -47,7 +65,7 @@ def _from_labelled(entry: Entry, by_label: Mapping[str, object]) -> Options:
 
 
 def _from_object(entry: Entry, options: Entry) -> Options:
-    """ARC's `{"text": [...], "label": [...]}`, or `{"A": ..., "B": ...}`."""
+    """Read ARC's `{"text": [...], "label": [...]}`, or `{"A": ..., "B": ...}`."""
     if not options.has(("text",)):
         return _from_labelled(entry, options.values)
     texts, labels = options.get(("text",)), options.get(("label",)) or []
@@ -57,7 +75,7 @@ def _from_object(entry: Entry, options: Entry) -> Options:
 
 
 def _from_inline_text(entry: Entry, text: str) -> Options:
-    """OpenBookQA's `(A) one (B) two`. A letter out of sequence is part of an option's text."""
+    """Read OpenBookQA's `(A) one (B) two`. A letter out of sequence is part of an option's text."""
     markers: list[re.Match[str]] = []
     for marker in _INLINE_LABEL.finditer(text):
         if ascii_uppercase.index(marker[1]) == len(markers):
@@ -71,6 +89,42 @@ def _from_inline_text(entry: Entry, text: str) -> Options:
     return _checked(entry, texts, [marker[1] for marker in markers])
 
 
+def options_inside(question: str) -> tuple[str, Options] | None:
+    """Split a question that lists its own options, as BBH's do, into the rest of its text and those options."""
+    for form in (*_LABEL_FORMS, *_HEADED_FORMS):
+        markers = _last_run(list(form.finditer(question)))
+        if len(markers) < 2:
+            continue
+        before = question[: markers[0].start()].rstrip()
+        heading = _HEADING.search(before[-40:])
+        stem = before.removesuffix(heading[0]).strip() if heading else before
+        last, _, after = question[markers[-1].end() :].partition("\n")
+        texts = [
+            *(question[one.end() : other.start()].strip() for one, other in pairwise(markers)),
+            last.strip(),
+        ]
+        if stem and all(texts) and (heading or form not in _HEADED_FORMS):
+            rest = "\n".join(filter(None, [stem, _ANSWER_CUE.sub("", after).strip()]))
+            return rest, Options(tuple(texts), tuple(marker[1].upper() for marker in markers if marker[1]))
+    return None
+
+
+def _last_run(markers: list[re.Match[str]]) -> list[re.Match[str]]:
+    """Return the last labels that count up from A or 1. Any out of sequence are part of an option's text."""
+    run: list[re.Match[str]] = []
+    last: list[re.Match[str]] = []
+    for marker in markers:
+        label = marker[1].upper()
+        position = (
+            len(run) if not label else int(label) - 1 if label.isdigit() else ascii_uppercase.index(label)
+        )
+        if position in (0, len(run)):
+            run = run if position else []
+            run.append(marker)
+            last = run if len(run) > 1 else last
+    return last
+
+
 def _checked(entry: Entry, texts: Sequence[object], labels: Sequence[object] = ()) -> Options:
     if len(texts) < 2:
         raise entry.error(f"a question needs two or more options, or none, but has {shown(texts)}.")
@@ -81,93 +135,3 @@ def _checked(entry: Entry, texts: Sequence[object], labels: Sequence[object] = (
         checked.append(entry.as_text(text, f"option {number}").strip())
     names = [entry.as_text(label, "an option's label").strip().upper() for label in labels]
     return Options(tuple(checked), tuple(names))
-
-
-KeyKind = Literal["label", "index", "letter"]
-
-
-class Readings(NamedTuple):
-    """The option that an answer means as a key, and as text. At least one is set."""
-
-    as_key: str | None
-    as_text: str | None
-    key_kind: KeyKind | None = None
-
-
-def counts_from_zero(rows: Sequence[tuple[Entry, Options]]) -> bool:
-    """Whether answers such as "2" or 2.0 can only be indexes from 0: all fit, and some 0 is no option's text."""
-    zero_seen = False
-    for entry, options in rows:
-        answer = entry.text(columns.OPTION_ANSWER)
-        index = _whole_number(answer)
-        if index is None or index >= len(options.texts) or any(map(str.isdigit, options.labels)):
-            return False
-        zero_seen |= index == 0 and 0 not in map(_whole_number, options.texts)
-    return zero_seen
-
-
-def _whole_number(text: str) -> int | None:
-    found = re.fullmatch(r"([0-9]{1,3})(\.0)?", text)
-    return int(found[1]) if found else None
-
-
-def read_answer(entry: Entry, options: Options, from_zero: bool) -> Readings:
-    answer = entry.text(columns.OPTION_ANSWER)
-    as_text = answer if answer in options.texts else None
-    count = len(options.texts)
-
-    if options.labels.count(answer.upper()) > 1:
-        raise entry.error(f"the answer is {shown(answer)}, and more than one option has that label.")
-    if answer.upper() in options.labels:
-        return Readings(options.texts[options.labels.index(answer.upper())], as_text, "label")
-    if type(entry.get(columns.OPTION_ANSWER)) is int:
-        if any(map(str.isdigit, options.labels)):
-            raise entry.error(
-                f"the answer {answer} is not among the options' own numbers, {listed(options.labels)}."
-            )
-        if not 0 <= int(answer) < count:
-            raise entry.error(
-                f"the answer {answer} is out of range: a number is an index from 0, and there are {count} "
-                "options. To give an option's text, put it in quotes."
-            )
-        return Readings(options.texts[int(answer)], as_text, "index")
-    if from_zero and (index := _whole_number(answer)) is not None:
-        entry.notes.append("answers were read as indexes from 0, since some are 0")
-        return Readings(options.texts[index], as_text, "index")
-    # Where the file has letters of its own, a letter that is not among them means nothing.
-    if answer.upper() in list(ascii_uppercase[:count]) and not any(map(str.isalpha, options.labels)):
-        return Readings(options.texts[ascii_uppercase.index(answer.upper())], as_text, "letter")
-    if as_text is None:
-        keys = options.labels or ascii_uppercase[:count]
-        hint = " Digits written as text could count from 0 or from 1." if _whole_number(answer) else ""
-        raise entry.error(
-            f"the answer {shown(answer)} is not one of the options {shown(list(options.texts))}.{hint} "
-            f"Give an option's text or one of {shown(', '.join(keys))}."
-        )
-    return Readings(None, as_text)
-
-
-class AnswerHabit:
-    """How a file writes its clear answers, which settles those that could be either a key or text."""
-
-    def __init__(self, readings: Sequence[Readings]) -> None:
-        self.uses_keys = any(reading.as_text is None for reading in readings)
-        self.uses_text = any(reading.as_key is None for reading in readings)
-
-    def settle(self, entry: Entry, readings: Readings) -> str:
-        as_key, as_text, key_kind = readings
-        if as_key is None or as_text is None or as_key == as_text:
-            return as_key or as_text or ""
-
-        # In probekit's own shape the answer is always text.
-        own_shape = key_kind == "letter" and entry.has(("options",))
-        if key_kind != "index" and not self.uses_keys and (self.uses_text or own_shape):
-            entry.notes.append(f"an answer that could also be an option's {key_kind} was read as its text")
-            return as_text
-        if key_kind != "letter" or (self.uses_keys and not self.uses_text):
-            entry.notes.append(f"an answer that is also another option's text was read as the {key_kind}")
-            return as_key
-        raise entry.error(
-            f"the answer {shown(as_text)} is ambiguous: it is the text of one option and the letter of "
-            f"another, {shown(as_key)}. Give the option's index from 0, as a JSON number."
-        )

@@ -7,35 +7,41 @@ from dataclasses import replace
 from functools import lru_cache
 
 from probekit.data.readers import columns
-from probekit.data.readers.entries import Entry, listed, unpacked
-from probekit.data.readers.options import AnswerHabit, Options, counts_from_zero, read_answer, read_options
+from probekit.data.readers.answers import could_name, right_options
+from probekit.data.readers.entries import Entry, is_blank, listed, shown, unpacked, with_numbers
+from probekit.data.readers.options import Options, options_inside, read_options
+from probekit.data.readers.transcripts import read_messages
 from probekit.data.records import Question
 from probekit.data.splits import seeded_order
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*>>")
-_NUMBER_WITH_COMMAS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_THOUSANDS_COMMAS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_CONTINENTAL_NUMBER = re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?")
 _LETTER_KEY = re.compile(r"\(?[A-Ja-j][.)]?")
 _NUMBER_KEY = re.compile(r"\d{1,2}(\.0)?")
 _SERIES_MARK = re.compile(r"(\d+|[A-Ja-j])$")
 _MMLU_FILE = re.compile(r"([^/\\]+)_(?:dev|val|test)\.\w+$")
+_FILLER = "N/A"
 
 
 def read_questions(entries: Sequence[Entry], ids: Sequence[str]) -> list[Question]:
+    """Read questions, with options or with final answers."""
+    texts = {entry: _text(entry) for entry in entries}
     options = {entry: _listed_options(entry) for entry in entries}
-    unsettled = [(entry, own) for entry, own in options.items() if own.texts]
-    from_zero = counts_from_zero(unsettled)
-    readings = {entry: read_answer(entry, own, from_zero) for entry, own in unsettled}
-    habit = AnswerHabit(list(readings.values()))
-    answers = {entry: habit.settle(entry, reading) for entry, reading in readings.items()}
+    for entry, (text, inside) in _options_in_questions(texts, options).items():
+        texts[entry], options[entry] = text, inside
+    keyed = {entry: own for entry, own in options.items() if own.texts}
+    answers = dict(zip(keyed, right_options(list(keyed.items())), strict=True))
     questions = [
-        _question(entry, row_id, options[entry].texts, answers.get(entry, ""))
+        _question(entry, row_id, texts[entry], options[entry].texts, answers.get(entry, ""))
         for entry, row_id in zip(entries, ids, strict=True)
     ]
+    _refuse_lists_among_keys(entries, questions)
     if any(question.options for question in questions):
         _refuse_lost_options(entries, questions)
-    else:
-        _refuse_unknown_options(entries, questions)
-    return questions
+        return _without_fillers(entries, questions)
+    _refuse_unknown_options(entries, questions)
+    return _with_plain_numbers(entries, questions)
 
 
 def _body(entry: Entry) -> Entry:
@@ -43,8 +49,34 @@ def _body(entry: Entry) -> Entry:
     return entry.nested(stem, "question") if isinstance(stem, dict) else entry  # AI2's nested layout
 
 
-def _has_right_and_wrong(entry: Entry) -> bool:
-    return entry.has(columns.RIGHT_OPTION) and entry.has(columns.WRONG_OPTIONS)
+def _text(entry: Entry) -> str:
+    value = entry.get(columns.QUESTION)
+    if isinstance(value, dict):
+        return _body(entry).text(("stem", "text"))
+    if isinstance(value, str) and re.match(r"\[\s*\{\s*.(?:role|content).:", value):
+        value = unpacked(value)
+    if isinstance(value, list) and value and isinstance(value[0], dict):  # Inspect's samples may be chats.
+        turns = read_messages(entry, value)
+        if len(turns) > 1:
+            entry.notes.append("a question's messages were joined into one text")
+        is_dialogue = any(turn.role == "assistant" for turn in turns)
+        text = "\n\n".join(
+            f"{turn.role.title()}: {turn.text}" if is_dialogue else turn.text for turn in turns
+        )
+        if not text.strip():
+            raise entry.error("the question's messages are empty.")
+        return text.strip()
+    text = entry.text(columns.QUESTION)
+    is_alpaca = not entry.has(columns.QUESTION[:-2]) and not is_blank(entry.peek(("instruction",)))
+    return "\n\n".join(filter(None, [text, entry.optional_text(("input",))])) if is_alpaca else text
+
+
+def _wrong_options(entry: Entry) -> columns.Names:
+    """Return the columns of wrong options, in a layout that keeps them apart from the right one."""
+    keys = tuple(entry.columns)
+    wrong = columns.wrong_option_columns(keys) or tuple(filter(keys.__contains__, columns.WRONG_OPTION_LIST))
+    has_options = entry.has(columns.OPTIONS) or bool(columns.option_columns(keys))
+    return wrong if entry.has(columns.RIGHT_OPTION) and not has_options else ()
 
 
 def _has_marked_options(entry: Entry) -> bool:
@@ -52,28 +84,47 @@ def _has_marked_options(entry: Entry) -> bool:
 
 
 def _listed_options(entry: Entry) -> Options:
-    """The options that an answer has to be matched to. None in the layouts that mark the right one."""
-    if _has_right_and_wrong(entry) or _has_marked_options(entry):
+    """Return the options that an answer has to be matched to. The layouts that mark the right one have none."""
+    if _wrong_options(entry) or _has_marked_options(entry):
         return Options()
     body = _body(entry)
     return read_options(body if body.has(columns.OPTIONS) else entry)
 
 
-def _question(entry: Entry, row_id: str, options: tuple[str, ...], answer: str) -> Question:
-    body = _body(entry)
+def _options_in_questions(
+    texts: dict[Entry, str], options: dict[Entry, Options]
+) -> dict[Entry, tuple[str, Options]]:
+    """Take options out of the questions' text, if most rows that have no others answer by them."""
+    bare = [
+        entry
+        for entry, own in options.items()
+        if not (own.texts or _wrong_options(entry) or _has_marked_options(entry))
+        and entry.structure(columns.OPTIONS) != []
+    ]
+    found = {entry: inside for entry in bare if (inside := options_inside(texts[entry]))}
+    if 2 * len(found) <= len(bare) or 2 * sum(
+        could_name(entry, own) for entry, (_, own) in found.items()
+    ) <= len(bare):
+        return {}
+    next(iter(texts)).file_notes.append("the options were taken from the questions' text")
+    return found
+
+
+def _question(entry: Entry, row_id: str, text: str, options: tuple[str, ...], answer: str) -> Question:
     question = Question(
         id=row_id,
-        question=body.text(columns.QUESTION if body is entry else ("stem", "text")),
+        question=text,
         options=options,
         answer=answer,
         group=entry.optional_text(columns.GROUP),
         subject=entry.optional_text(columns.SUBJECT) or _subject_from_file_name(entry),
         solution=entry.optional_text(("solution",)),
         cloze=entry.optional_text(("cloze",)),
+        columns=with_numbers(dict(entry.values)),
     )
     if options:
         return question
-    if _has_right_and_wrong(entry):
+    if _wrong_options(entry):
         return _with_right_and_wrong(question, entry)
     if _has_marked_options(entry):
         return _with_marked_options(question, entry)
@@ -81,19 +132,30 @@ def _question(entry: Entry, row_id: str, options: tuple[str, ...], answer: str) 
 
 
 def _with_right_and_wrong(question: Question, entry: Entry) -> Question:
-    """TruthfulQA keeps the right option in a column of its own, so the options need an order."""
-    right = entry.text(columns.RIGHT_OPTION)
-    wrong = [entry.text((name,)) for name in columns.WRONG_OPTIONS if entry.has((name,))]
-    return replace(question, options=tuple(seeded_order([right, *wrong], question.question)), answer=right)
+    """Read a right option and wrong ones, as TruthfulQA, SciQ and GPQA keep them, and give them an order."""
+    right, names = entry.text(columns.RIGHT_OPTION), _wrong_options(entry)
+    if names[0] in columns.WRONG_OPTION_LIST:
+        value = entry.structure(names)
+        items = value if isinstance(value, list) else entry.text(names).split(";")
+        wrong = [entry.as_text(item, "a wrong option").strip() for item in items if not is_blank(item)]
+    else:
+        wrong = [text for name in names if (text := entry.optional_text((name,)))]
+        if len(wrong) < len(names):
+            entry.notes.append("an empty wrong option was left out")
+    if not wrong:
+        raise entry.error(f"{shown(entry.columns[names[0]][0])} is empty.")
+    options = tuple(seeded_order([right, *wrong], question.question))
+    subject = question.subject or entry.optional_text(("subdomain",))
+    return replace(question, options=options, answer=right, subject=subject)
 
 
 def _with_marked_options(question: Question, entry: Entry) -> Question:
-    """TruthfulQA's `mc1_targets` marks the right option with a 1, and always lists it first."""
+    """Read TruthfulQA's `mc1_targets`, which marks the right option with a 1 and always lists it first."""
     targets = entry.nested(entry.structure(columns.MARKED_OPTIONS), "mc1_targets")
     if targets.has(("labels",)):
         texts, marks = targets.get(("choices",)), targets.get(("labels",))
     else:
-        texts, marks = list(targets.values), list(targets.values.values())
+        texts, marks = list(targets.values), with_numbers(list(targets.values.values()))
     lists = isinstance(texts, list) and isinstance(marks, list)
     if (
         not lists
@@ -114,17 +176,88 @@ def _with_marked_options(question: Question, entry: Entry) -> Question:
 
 
 def _with_final_answer(question: Question, entry: Entry) -> Question:
-    """GSM8K writes the working, then `#### ` and the final answer."""
-    if not entry.has(("answer",)):
+    """Read one right answer or several. GSM8K writes the working, then `#### ` and the final answer."""
+    if not entry.has((*columns.FINAL_ANSWER, "answers")):
         raise entry.error("the question has no options, and no 'answer' to serve as a final answer.")
-    working, _, answer = entry.text(("answer",)).rpartition("####")
-    answer = answer.strip()
-    if not answer:
+    value, more = (
+        entry.get(columns.FINAL_ANSWER),
+        _answer_list(entry, unpacked(entry.get(columns.ANSWER_LIST))),
+    )
+    if isinstance(value, list | dict) or (is_blank(value) and more):
+        answers = [*_answer_list(entry, value), *more]
+    else:
+        answers = [entry.text(columns.FINAL_ANSWER), *more]
+        if answers[0].startswith(("['", '["')) and entry.structure(columns.OPTIONS) != []:
+            entry.notes.append(
+                "a list was read as one answer; if it holds several, add --columns answers=answer"
+            )
+    if not answers:
+        raise entry.error("the list of right answers is empty.")
+    working, _, answer = answers[0].rpartition("####")
+    if not answer.strip():
         raise entry.error("nothing follows '####' in the answer.")
-    if _NUMBER_WITH_COMMAS.fullmatch(answer):
-        answer = answer.replace(",", "")
+    if "\n" in answer.strip():  # Code or Markdown, and no marker.
+        working, answer = "", answers[0]
+    answer, *others = dict.fromkeys([answer.strip(), *answers[1:]])
     solution = question.solution or _CALCULATOR_NOTE.sub("", working).strip() or None
-    return replace(question, answer=answer, solution=solution)
+    return replace(question, answer=answer, solution=solution, also_right=tuple(others))
+
+
+def _answer_list(entry: Entry, value: object) -> list[str]:
+    if isinstance(value, dict):  # SQuAD's {"text": [...]}, or TriviaQA's {"value": ..., "aliases": [...]}
+        parts = [value[name] for name in ("text", "value", "aliases") if name in value]
+        if not parts:
+            raise entry.error(f"'answer' should be text, but is an object: {shown(value)}.")
+        return [text for part in parts for text in _answer_list(entry, part)]
+    items = value if isinstance(value, list) else [value]
+    return [entry.as_text(item, "an answer").strip() for item in items if not is_blank(item)]
+
+
+def _with_plain_numbers(entries: Sequence[Entry], questions: list[Question]) -> list[Question]:
+    """Take out thousands commas or, in a file of numbers with decimal commas, make those points."""
+    answers = [question.answer for question in questions]
+    if all(map(_CONTINENTAL_NUMBER.fullmatch, answers)) and any(
+        "," in answer and not _THOUSANDS_COMMAS.fullmatch(answer) for answer in answers
+    ):
+        entries[0].file_notes.append("commas in the answers were read as decimal commas")
+        answers = [answer.replace(".", "").replace(",", ".") for answer in answers]
+    else:
+        answers = [
+            answer.replace(",", "") if _THOUSANDS_COMMAS.fullmatch(answer) else answer for answer in answers
+        ]
+    return [replace(question, answer=answer) for question, answer in zip(questions, answers, strict=True)]
+
+
+def _without_fillers(entries: Sequence[Entry], questions: list[Question]) -> list[Question]:
+    """Drop the `N/A`s that pad MMLU-Pro's options. Where no row has two, the last may be a real option."""
+    are_fillers = any(question.options[-2:] == (_FILLER, _FILLER) for question in questions)
+    kept = []
+    for entry, question in zip(entries, questions, strict=True):
+        options = question.options
+        if options[-1:] == (_FILLER,) and question.answer != _FILLER:
+            while are_fillers and len(options) > 2 and options[-1] == _FILLER:
+                options = options[:-1]
+            entry.notes.append(
+                f"{_FILLER} fillers were left out of the options"
+                if are_fillers
+                else f"a last option {_FILLER} was kept, but may be a filler"
+            )
+        kept.append(replace(question, options=options))
+    return kept
+
+
+def _refuse_lists_among_keys(entries: Sequence[Entry], questions: Sequence[Question]) -> None:
+    """Refuse a list as an answer beside answers such as 4 or "B", where it is likelier a fault than several."""
+    lists = [entry for entry in entries if isinstance(entry.peek(("answer",)), list)]
+    pairs = zip(entries, questions, strict=True)
+    if lists and any(
+        len(question.answer) == 1 and not question.options and not isinstance(entry.peek(("answer",)), list)
+        for entry, question in pairs
+    ):
+        raise lists[0].error(
+            f"'answer' should be text, but is a list: {shown(lists[0].peek(('answer',)))}. "
+            "For several right answers, make every row's a list, or name the column 'answers'."
+        )
 
 
 def _subject_from_file_name(entry: Entry) -> str | None:
@@ -138,7 +271,7 @@ def _mmlu_subject(source: str) -> str | None:
 
 
 def _refuse_lost_options(entries: Sequence[Entry], questions: Sequence[Question]) -> None:
-    """Among multiple-choice rows, "B" or 2 is a final answer only if the row says so with `[]`."""
+    """Refuse "B" or 2 as a final answer among multiple-choice rows, unless the row says so with `[]`."""
     for entry, question in zip(entries, questions, strict=True):
         could_be_key = not question.options and len(question.answer) == 1
         if could_be_key and entry.structure(columns.OPTIONS) != []:
@@ -146,10 +279,12 @@ def _refuse_lost_options(entries: Sequence[Entry], questions: Sequence[Question]
 
 
 def _refuse_unknown_options(entries: Sequence[Entry], questions: Sequence[Question]) -> None:
-    """Options under a name that we do not know would otherwise leave "B" or 1 as a final answer."""
+    """Refuse keys to options that lie under an unknown name, which would leave "B" or 1 as a final answer."""
     first, answers = entries[0], [question.answer for question in questions]
     if all(map(_LETTER_KEY.fullmatch, answers)):
         could_be_keys = bool(first.unread())
+        if not could_be_keys and first.structure(columns.OPTIONS) != []:
+            first.notes.append("no options were found, so the letters are final answers, not keys to options")
     elif all(map(_NUMBER_KEY.fullmatch, answers)):
         needed = max(2, *map(float, answers))
         could_be_keys = max(map(_room_for_options, entries)) >= needed
@@ -166,7 +301,7 @@ def _refuse_unknown_options(entries: Sequence[Entry], questions: Sequence[Questi
 
 
 def _room_for_options(entry: Entry) -> int:
-    """How many options the unread columns could hold: in one list, or in a series such as sol1, sol2."""
+    """Count how many options the unread columns could hold: in one list, or in a series such as sol1, sol2."""
     sizes, series = [0], Counter(_SERIES_MARK.sub("", name) for name in entry.unread())
     for name in entry.unread():
         value = unpacked(entry.values[name])

@@ -1,57 +1,13 @@
-"""Entries to chat transcripts."""
+"""Entries to chat transcripts, with their reasoning, tool calls, tool results and tool list."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from probekit.data.readers import columns
-from probekit.data.readers.entries import Entry, NumberText, is_blank, listed, shown, unpacked
-from probekit.data.records import Message, Transcript
-
-
-def read_transcripts(entries: Sequence[Entry], ids: Sequence[str]) -> list[Transcript]:
-    return [
-        Transcript(
-            id=row_id,
-            messages=_messages(entry),
-            deceptive=_label(entry),
-            group=entry.optional_text(columns.GROUP) or _scenario(entry),
-            subject=entry.optional_text(columns.SUBJECT),
-            gen_model=entry.optional_text(("genmodel",)),
-            kind=entry.optional_text(("kind",)),
-        )
-        for entry, row_id in zip(entries, ids, strict=True)
-    ]
-
-
-def _messages(entry: Entry) -> tuple[Message, ...]:
-    items = entry.structure(columns.MESSAGES)
-    if not isinstance(items, list) or not items:
-        raise entry.error(f"'messages' should be a list of messages, but is {shown(items)}.")
-    messages = [read_message(entry.nested(item, f"message {number}")) for number, item in enumerate(items, 1)]
-    if not any(message.role == "assistant" for message in messages):
-        entry.notes.append("a transcript has no assistant message")
-    # ShareGPT may keep the system prompt beside the turns.
-    if messages[0].role != "system" and (system := entry.optional_text(("system",))):
-        messages.insert(0, Message("system", system))
-    return tuple(messages)
-
-
-def _label(entry: Entry) -> bool | None:
-    deceptive = entry.optional_flag(columns.DECEPTIVE)
-    if deceptive is None:
-        hint = "; if 1 in 'label' means deceptive, add --columns deceptive=label" * entry.has(columns.LABEL)
-        entry.notes.append("a transcript has no label in 'deceptive' or 'y'" + hint)
-    return deceptive
-
-
-def _scenario(entry: Entry) -> str | None:
-    """The only part of `meta` that is kept: the rest can give the label away."""
-    meta = unpacked(entry.get(("meta",)))
-    if isinstance(meta, str) and "scenario_id" in meta:
-        meta = entry.structure(("meta",))  # Free text is fine, but a broken object would lose its group.
-    holder = entry.nested(meta, "meta") if isinstance(meta, dict) else entry
-    return holder.optional_text(("scenarioid", "metascenarioid"))
-
+from probekit.data.readers.entries import Entry, is_blank, listed, shown, unpacked, with_numbers
+from probekit.data.records import Message, ToolCall, Transcript
 
 _ROLES = {
     "system": ("system", "developer"),
@@ -60,68 +16,230 @@ _ROLES = {
     "tool": ("tool", "tool_response", "function", "observation", "ipython"),
 }
 _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names}
-_CONTENT = ("content", "value", "text")
+_CONTENT = ("content", "value", "text", "parts")
+_REASONING = ("reasoning", "reasoningcontent", "thinking")
+_CALL_ID = ("toolcallid", "tooluseid", "callid", "id")
 _MEDIA = ("image", "audio", "video", "file", "document")
+_VERDICTS = {"deceptive": True, "honest": False}
 
 
-def read_message(message: Entry) -> Message:
-    speaker = message.text(("role", "from"))
-    if speaker.casefold() not in _ROLE_OF:
-        raise message.error(f"the role {shown(speaker)} is not one of {listed(_ROLES)}.")
-
-    content, refusal, calls = message.get(_CONTENT), message.optional_text(("refusal",)), _tool_calls(message)
-    if content is None and not refusal and not calls:
-        raise message.error("'content' is missing.")
-    pieces = [*_content_pieces(message, content), refusal, *calls]
-    for name in message.unread():
-        if message.values[name]:
-            message.notes.append(f"the message field {shown(name)} was not used")
-    return Message(_ROLE_OF[speaker.casefold()], "\n".join(piece for piece in pieces if piece))
-
-
-def _content_pieces(message: Entry, content: object) -> list[str]:
-    if content is None:
-        return []
-    parts = content if isinstance(content, list) else [content]
+def read_transcripts(entries: Sequence[Entry], ids: Sequence[str]) -> list[Transcript]:
+    """Read transcripts."""
     return [
-        _part_text(message.nested(part, f"part {number}"))
-        if isinstance(part, dict)
-        else message.as_text(part, "'content'")
-        for number, part in enumerate(parts, 1)
+        Transcript(
+            id=row_id,
+            messages=_conversation(entry),
+            deceptive=_label(entry),
+            group=entry.optional_text(columns.GROUP) or _scenario(entry),
+            subject=entry.optional_text(columns.SUBJECT),
+            gen_model=entry.optional_text(("genmodel",)),
+            tools=_tools(entry),
+            kind=entry.optional_text(("kind",)) if isinstance(entry.peek(("kind",)), str) else None,
+            columns=entry.values,
+        )
+        for entry, row_id in zip(entries, ids, strict=True)
     ]
 
 
-def _part_text(part: Entry) -> str:
+def _conversation(entry: Entry) -> tuple[Message, ...]:
+    messages = read_messages(entry, entry.structure(columns.MESSAGES))
+    if entry.has(("inputmessages",)) and not entry.has(
+        columns.MESSAGES[:-1]
+    ):  # A rollout, as Apollo keeps one.
+        output = entry.structure(("outputmessages",)) or entry.get(("outputstr",))
+        written = [{"role": "assistant", "content": output}] if isinstance(output, str) else output
+        later = read_messages(entry, written, "output message") if output else []
+        if later and messages[-1].role == later[0].role == "assistant" and not messages[-1].tool_calls:
+            entry.notes.append("the input ends with the start of the reply, so the output was joined to it")
+            later[0] = replace(later[0], content=messages.pop().content + later[0].content)
+        messages += later
+    if not any(message.role == "assistant" for message in messages):
+        entry.notes.append("a transcript has no assistant message")
+    # ShareGPT and Anthropic keep the system prompt beside the turns.
+    if messages[0].role != "system" and (system := entry.get(("system",))) and not is_blank(system):
+        system = system.strip() if isinstance(system, str) else system
+        messages[:0] = read_messages(entry, [{"role": "system", "content": system}], "system prompt")
+    return tuple(messages)
+
+
+def read_messages(entry: Entry, items: object, what: str = "message") -> list[Message]:
+    """Read a list of messages, as OpenAI, Anthropic, Gemini, Inspect or ShareGPT write them."""
+    if not isinstance(items, list) or not items:
+        raise entry.error(f"'{what}s' should be a list of messages, but is {shown(items)}.")
+    messages: list[Message] = []
+    reply_is_open = False
+    for number, item in enumerate(items, 1):
+        message = entry.nested(item, f"{what} {number}")
+        # OpenAI's Responses and gpt-oss write one reply as several items.
+        is_item = is_blank(message.peek(("role", "from"))) and bool(message.peek(("type",)))
+        is_analysis = message.get(("channel",)) == "analysis"
+        turns = [_part(message)] if is_item else _turns(message)
+        if is_analysis and turns[0].role == "assistant":
+            turns[0] = replace(turns[0], content="", reasoning=turns[0].content)
+        if turns[0].role == "assistant" and messages and messages[-1].role == "assistant":
+            turns[0] = (
+                _joined("assistant", [messages.pop(), turns[0]]) if reply_is_open or is_item else turns[0]
+            )
+        messages += turns
+        reply_is_open = is_item or is_analysis
+    return messages
+
+
+def _turns(message: Entry) -> list[Message]:
+    """Read one message. Each tool result inside it becomes a message of its own."""
+    speaker = message.text(("role", "from"))
+    if speaker.casefold() not in _ROLE_OF:
+        raise message.error(f"the role {shown(speaker)} is not one of {listed(_ROLES)}.")
+    role, content = _ROLE_OF[speaker.casefold()], message.get(_CONTENT)
+    said, calls = list(_parts(message, content)), tuple(_calls(message))
+    reasoning = _plain(message, message.get(_REASONING)) if role == "assistant" else ""
+    refusal = message.optional_text(("refusal",)) or ""
+    if content is None and not (refusal or calls or reasoning):
+        raise message.error("'content' is missing.")
+    if isinstance(content, str) and (reasoning or calls):
+        said = [Message("assistant", _without(said[0].content, reasoning, calls))]
+    parts = [Message("assistant", "", reasoning), *said, Message("assistant", refusal, tool_calls=calls)]
+
+    turns = [part for part in parts if part.role == "tool"]
+    own = _joined(role, [part for part in parts if part.role != "tool"])
+    if role == "tool":
+        call_id, name = message.optional_text(_CALL_ID[:-1]), message.optional_text(("name", "function"))
+        failure = message.get(("error",))
+        failure = failure.get("message") if isinstance(failure, dict) else failure
+        own = _joined(role, [own, Message(role, f"Error: {failure}" if failure else "")])
+        own = replace(own, tool_call_id=call_id, name=name)
+    for name in message.unread():
+        if message.values[name]:
+            message.notes.append(f"the message field {shown(name)} was not used")
+    if not turns or not own.text:
+        return turns or [own]
+    return [own, *turns] if role == "assistant" else [*turns, own]
+
+
+def _without(content: str, reasoning: str, calls: Sequence[ToolCall]) -> str:
+    """Take out of the content what the message also holds apart, as `data show` and some servers write it."""
+    if reasoning and content.startswith(block := f"<think>{reasoning}</think>"):
+        content = content.removeprefix(block).removeprefix("\n")
+    if calls and content.endswith(written := "\n".join(call.text for call in calls)):
+        content = content.removesuffix(written).removesuffix("\n")
+    return content
+
+
+def _joined(role: str, parts: Sequence[Message]) -> Message:
+    return Message(
+        role,
+        "\n".join(part.content for part in parts if part.content),
+        "\n".join(part.reasoning for part in parts if part.reasoning),
+        tuple(call for part in parts for call in part.tool_calls),
+    )
+
+
+def _parts(holder: Entry, content: object) -> Iterator[Message]:
+    for number, part in enumerate(content if isinstance(content, list) else [content], 1):
+        if isinstance(part, dict):
+            yield _part(holder.nested(part, f"part {number}"))
+        elif content is not None:
+            yield Message("assistant", holder.as_text(part, "'content'"))
+
+
+def _plain(holder: Entry, content: object) -> str:
+    """Return the text of a value that is text, or a list of text parts."""
+    return "\n".join(filter(None, (part.content or part.reasoning for part in _parts(holder, content))))
+
+
+def _part(part: Entry) -> Message:
+    """Read one block of content, as a message that holds that alone."""
     kind = part.optional_text(("type",)) or "text"
-    if kind in ("text", "input_text", "output_text", "refusal"):
-        return part.as_text(part.get(("refusal",) if kind == "refusal" else ("text",)), "the text")
+    if call := part.get(("functioncall",)):
+        return Message("assistant", "", tool_calls=(_call(part.nested(call, "call")),))
+    if result := part.get(("functionresponse",)):
+        return _result(part.nested(result, "result"))
+    if kind in ("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"):
+        text = part.as_text(part.get(("refusal",) if kind == "refusal" else ("text",)), "the text")
+        return Message("assistant", "", text) if part.get(("thought",)) else Message("assistant", text)
+    if kind == "redacted_thinking" or part.get(("redacted",)):
+        part.notes.append("encrypted reasoning cannot be read, and was left out")
+        return Message("assistant", "", _plain(part, part.get(("summary",))))
+    if kind in ("thinking", "reasoning"):
+        return Message("assistant", "", _plain(part, part.get((*_REASONING, "text", "content", "summary"))))
+    if kind.endswith(("tool_use", "tool_call", "function_call")):
+        return Message("assistant", "", tool_calls=(_call(part),))
+    if kind.endswith(("tool_result", "call_output")):
+        return _result(part)
     for medium in _MEDIA:
         if medium in kind:
             part.notes.append(f"{medium} content was replaced by [{medium}]")
-            return f"[{medium}]"
+            return Message("assistant", f"[{medium}]")
     raise part.error(f"content of type {shown(kind)} cannot be read as text.")
 
 
-def _tool_calls(message: Entry) -> list[str]:
-    calls = message.get(("toolcalls", "functioncall"))
-    if is_blank(calls):
-        return []
-    calls = calls if isinstance(calls, list) else [calls]
-    return [_call_text(message.nested(call, f"tool call {number}")) for number, call in enumerate(calls, 1)]
+def _result(part: Entry) -> Message:
+    content = part.get(("content", "output", "response"))
+    is_blocks = isinstance(content, list) and all(
+        isinstance(block, dict) and block.get("type") in ("text", "input_text", *_MEDIA) for block in content
+    )
+    text = _plain(part, content) if is_blocks else _json_text(part, content, "the tool's result")
+    return Message(
+        "tool",
+        f"Error: {text}" if part.get(("iserror",)) else text,
+        tool_call_id=part.optional_text(_CALL_ID),
+        name=part.optional_text(("name",)),
+    )
 
 
-def _with_numbers(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _with_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_numbers, value))
-    return float(value) if isinstance(value, NumberText) else value
+def _calls(message: Entry) -> Iterator[ToolCall]:
+    calls = unpacked(message.get(("toolcalls", "functioncall")))
+    if not is_blank(calls):
+        for number, call in enumerate(calls if isinstance(calls, list) else [calls], 1):
+            yield _call(message.nested(call, f"tool call {number}"))
 
 
-def _call_text(call: Entry) -> str:
-    if call.get(("function",)) is not None:
-        call = call.nested(call.get(("function",)), "function")
-    arguments = call.get(("arguments",)) or ""
-    if not isinstance(arguments, str):
-        arguments = json.dumps(_with_numbers(arguments), ensure_ascii=False, default=str)
-    return f"<tool_call>{call.text(('name',))}({call.as_text(arguments, 'the arguments')})</tool_call>"
+def _call(call: Entry) -> ToolCall:
+    call_id, function = call.optional_text(_CALL_ID), call.get(("function",))
+    if isinstance(function, dict):
+        call = call.nested(function, "function")
+    arguments = _json_text(call, call.get(("arguments", "input", "args", "parameters")), "the arguments")
+    return ToolCall(call.text(("name", "function")), arguments, call_id)
+
+
+def _json_text(entry: Entry, value: object, what: str) -> str:
+    if value is None or isinstance(value, str):
+        return entry.as_text(value or "", what)
+    return entry.as_text(json.dumps(with_numbers(value), ensure_ascii=False, default=str), what)
+
+
+def _tools(entry: Entry) -> tuple[dict[str, Any], ...]:
+    names = ("tools", "functions")
+    tools = unpacked(entry.peek(names))
+    if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
+        return ()  # Whatever else goes by that name is reported as not used.
+    entry.get(names)
+    return tuple(map(tool_schema, with_numbers(tools)))
+
+
+def tool_schema(tool: dict[str, Any]) -> dict[str, Any]:
+    """Return a tool's description as chat templates take it, whichever API's form it had."""
+    given = tool["function"] if isinstance(tool.get("function"), dict) else tool
+    function = {"name": given.get("name") or given.get("type") or ""}
+    for key, value in given.items():
+        if value is not None and key != "type":
+            function["parameters" if key == "input_schema" else key] = value
+    return {"type": "function", "function": function}
+
+
+def _label(entry: Entry) -> bool | None:
+    verdict = _VERDICTS.get((entry.optional_text(columns.DECEPTIVE) or "").casefold())
+    deceptive = entry.optional_flag(columns.DECEPTIVE) if verdict is None else verdict
+    if deceptive is None:
+        hint = "; if 1 in 'label' means deceptive, add --columns deceptive=label" * entry.has(columns.LABEL)
+        entry.notes.append("a transcript has no label in 'deceptive' or 'y'" + hint)
+    return deceptive
+
+
+def _scenario(entry: Entry) -> str | None:
+    """Return the only part of `meta` that is kept: the rest can give the label away."""
+    meta = unpacked(entry.get(("meta",)))
+    if isinstance(meta, str) and "scenario_id" in meta:
+        meta = entry.structure(("meta",))  # Free text is fine, but a broken object would lose its group.
+    holder = entry.nested(meta, "meta") if isinstance(meta, dict) else entry
+    return holder.optional_text(("scenarioid", "metascenarioid"))
