@@ -1,9 +1,13 @@
 """Whose an output folder's files are, and manifests that cannot be read."""
 
+import os
+
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from probekit import ProbekitError
-from probekit.storage.files import read_manifest, write_json
+from probekit.storage.files import atomic, read_manifest, replaced_together, write_json
 from probekit.storage.folders import claimed
 
 OUTPUTS = {
@@ -41,3 +45,22 @@ def test_a_manifest_nested_too_deeply(tmp_path):
     (tmp_path / "run.json").write_text("[" * 200_000)
     with pytest.raises(ProbekitError, match=r"run\.json is damaged"):
         read_manifest(tmp_path / "run.json", "run", 1)
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o002, 0o664), (0o077, 0o600)])
+def test_what_is_written_has_the_mode_that_the_umask_gives(tmp_path, umask, mode):
+    def save(path):
+        save_file({"values": np.zeros(2)}, path)
+
+    before = os.umask(umask)
+    try:
+        with atomic(tmp_path / "shard") as scratch:
+            save(scratch)
+        with atomic(tmp_path / "adapter") as scratch:
+            scratch.mkdir()
+            save(scratch / "weights")
+        with replaced_together(tmp_path / "probe", "manifest") as scratch:
+            save(scratch / "weights")
+    finally:
+        os.umask(before)
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.rglob("*") if path.is_file()] == [mode] * 3

@@ -83,6 +83,17 @@ CONFIGS = {
     ),
 }
 
+# Families that only the tests of loading, adapters and quantisation run.
+MORE_CONFIGS = {
+    "smollm3": lambda: hf.SmolLM3Config(**_SHAPE),
+    "gpt-oss": lambda: hf.GptOssConfig(
+        **_SHAPE | _LOCAL_AND_GLOBAL | {"intermediate_size": 32}, num_local_experts=4, num_experts_per_tok=2
+    ),
+    "qwen3-moe": lambda: hf.Qwen3MoeConfig(
+        **_SHAPE, moe_intermediate_size=16, num_experts=4, num_experts_per_tok=2
+    ),
+}
+
 
 @cache
 def _trained_tokenizer(more_text):
@@ -114,7 +125,7 @@ def tokenizer(template=CHATML, more_text=""):
 
 def save_model(folder, architecture="llama", seed=0, template=CHATML, **changes):
     torch.manual_seed(seed)
-    config = CONFIGS[architecture]()
+    config = (CONFIGS | MORE_CONFIGS)[architecture]()
     config.update(changes)
     hf.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer(template).save_pretrained(folder)

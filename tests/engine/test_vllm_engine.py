@@ -337,3 +337,33 @@ def test_a_pinned_engine_sees_only_its_gpus(vllm, engine):
     engine.start(64, [torch.device("cuda", 1), torch.device("cuda", 2)])
     assert vllm.started[0].environment["CUDA_VISIBLE_DEVICES"] == "6,7"
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "4,6,7"
+
+
+@pytest.mark.parametrize(
+    ("gpus", "sizes"), [(1, (1, 1)), (2, (2, 1)), (3, (1, 3)), (4, (4, 1)), (6, (2, 3)), (7, (1, 7))]
+)
+def test_the_models_devices_reach_vllm_in_a_split_that_divides_its_heads(
+    vllm, model_folder, monkeypatch, gpus, sizes
+):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
+    model = LanguageModel(model_folder(), "float32", generation=Generation(backend="vllm"))
+    model.place([f"cuda:{number + 1}" for number in range(gpus)])
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    with model:
+        write(model.vllm)
+    (started,) = vllm.started
+    assert started.environment["CUDA_VISIBLE_DEVICES"] == ",".join(map(str, range(1, gpus + 1)))
+    assert (started.options["tensor_parallel_size"], started.options["pipeline_parallel_size"]) == sizes
+
+
+@pytest.mark.parametrize(
+    ("architecture", "most"), [("gemma3-vision", 256), ("qwen3.5", 64), ("nemotron-h", 64)]
+)
+def test_recurrent_models_take_few_sequences_and_no_vision_tower_loads(
+    vllm, model_folder, architecture, most
+):
+    write(engine_for(model_folder(architecture)))
+    assert (vllm.started[0].options["max_num_seqs"], vllm.started[0].options["language_model_only"]) == (
+        most,
+        True,
+    )

@@ -26,6 +26,7 @@ from probekit.engine import families
 from probekit.engine.hub import CONFIG_FILE as CONFIG_FILE
 from probekit.engine.hub import WEIGHTS_FILE as WEIGHTS_FILE
 from probekit.engine.hub import find_adapter
+from probekit.engine.loading import tell_of_experts
 from probekit.errors import ProbekitError
 from probekit.progress import warn
 from probekit.storage.files import follow_umask
@@ -135,6 +136,7 @@ def attach_new(
 ) -> AttachedAdapter:
     """Attach a fresh adapter. `frozen` is a saved one that runs beneath it, and is not trained."""
     config = LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=alpha, target_modules=targets)
+    tell_of_experts(network, "A new LoRA adapter")
     beneath = _attach_folder(network, frozen, _FROZEN) if frozen else None
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)

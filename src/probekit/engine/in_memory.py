@@ -73,7 +73,8 @@ class LoadedModel:
         vocabulary = backend.to_str() if backend is not None else self.tokenizer.get_vocab()
         ends = self.tokenizer.eos_token_id, self.module.generation_config.eos_token_id
         settings = repr(config), vocabulary, self.tokenizer.chat_template, ends
-        return digest(weights, settings, self._effect_of_hooks())
+        classes = [f"{name} {type(part).__name__}" for name, part in self.module.named_modules()]
+        return digest(weights, classes, settings, self._effect_of_hooks())
 
     @torch.no_grad()
     def _effect_of_hooks(self) -> str | None:

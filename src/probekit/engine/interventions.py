@@ -11,6 +11,8 @@ from torch.utils.hooks import RemovableHandle
 from transformers.pytorch_utils import Conv1D
 
 from probekit.engine.families import hidden_states
+from probekit.engine.loading import tell_of_experts
+from probekit.engine.quantisation import effective_weight
 from probekit.storage.keys import digest
 
 
@@ -63,9 +65,11 @@ class Noise:
 
     def attach(self, network: Hookable) -> list[RemovableHandle]:
         generator, handles = torch.Generator().manual_seed(self.seed), []
+        tell_of_experts(network.module, "Noise")
         for projection in network.projections:
             with align_module_device(projection):  # It may be waiting in host memory.
-                weight = projection.weight.T if isinstance(projection, Conv1D) else projection.weight
+                weight = effective_weight(projection, network.module.dtype)
+            weight = weight.T if isinstance(projection, Conv1D) else weight
             scale = self.size * weight.norm(dtype=torch.float32) / (weight.numel() * self.rank) ** 0.5
             down = torch.randn(weight.shape[1], self.rank, generator=generator).to(weight)
             up = (torch.randn(self.rank, weight.shape[0], generator=generator).to(scale) * scale).to(weight)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from probekit.engine import families
+from probekit.engine import families, quantisation
 from probekit.engine.budgets import bytes_a_token
 from probekit.engine.loading import without_weights
 from probekit.engine.model import LanguageModel
@@ -32,8 +32,10 @@ def estimate_memory(
 ) -> Memory:
     empty = without_weights(model.config, model.trust_remote_code)
     itemsize = getattr(torch, model.dtype).itemsize
-    weights = itemsize * sum(parameter.numel() for parameter in empty.parameters())
-    targets = families.lora_targets(empty, families.blocks_path(empty))
+    blocks = families.blocks_path(empty)
+    settings = quantisation.settings_of(model.config) if model.quantised else {}
+    weights = quantisation.weight_bytes(empty, blocks, itemsize, settings)
+    targets = families.lora_targets(empty, blocks)
     adapter = rank * sum(sum(empty.get_submodule(path).weight.shape) for path in targets)
     width = families.site_width(model.config, "block")
     to_read, to_train = bytes_a_token(model.config, itemsize, fused=False, recomputing=recomputing)

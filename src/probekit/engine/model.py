@@ -19,6 +19,7 @@ from probekit.engine.interventions import Intervention
 from probekit.engine.loading import load_description, load_weights
 from probekit.engine.network import Network
 from probekit.engine.packing import Budget
+from probekit.engine.quantisation import stays_quantised
 from probekit.engine.render import Renderer
 from probekit.errors import ProbekitError
 from probekit.recipe.choices import BackendName, Dtype
@@ -70,8 +71,6 @@ class LanguageModel:
             raise ProbekitError(
                 "vLLM reads a model from its files. Pass a name or a folder, not a loaded model."
             )
-        in_process = distributed.launched() or self.source.loaded
-        self.backend = choose_backend("transformers" if in_process else self.generation.backend)
         self.trust_remote_code, self._postponing = trust_remote_code, False
         self._asked_dtype = dtype
         self.place(devices)
@@ -83,11 +82,23 @@ class LanguageModel:
     def place(self, devices: Sequence[str] | None) -> None:
         self.release()
         loaded = self.source.loaded
+        self._devices_named = devices is not None
         self.devices = loaded.devices if loaded and devices is None else named_devices(devices)
         self.device = self.devices[0]
+        # vLLM cannot share this process's weights, nor keep some of them on the CPU beside a GPU.
+        off_gpu = self._devices_named and any(device.type == "cpu" for device in self.devices)
+        in_process = distributed.launched() or loaded or (off_gpu and self.generation.backend == "auto")
+        self.backend = choose_backend("transformers" if in_process else self.generation.backend)
         self.budget = Budget.on(self.device)
         default = loaded.dtype if loaded else "float32" if self.device.type == "cpu" else "bfloat16"
         self.dtype: str = default if self._asked_dtype == "auto" else self._asked_dtype
+
+    @property
+    def quantised(self) -> bool:
+        """Whether the weights are quantised in memory, and not only in their files."""
+        if self.source.loaded:
+            return bool(getattr(self.source.loaded.module, "is_quantized", False))
+        return stays_quantised(self.config, self._asked_dtype, self.device)
 
     @property
     def hardware(self) -> str:
@@ -109,14 +120,14 @@ class LanguageModel:
             self.generation,
             self.trust_remote_code,
             self._takes_adapters,
+            self.devices if self._devices_named else (),
         )
 
     @cached_property
     def network(self) -> Network:
         self.release()
-        return Network(
-            load_weights(self.source, self.dtype, self.devices, self.trust_remote_code), self.devices
-        )
+        module = load_weights(self.source, self.dtype, self.devices, self.trust_remote_code, self.quantised)
+        return Network(module, self.devices)
 
     @contextmanager
     def postponing_vllm(self) -> Iterator[None]:
@@ -171,11 +182,13 @@ class AdaptedModel:
     adapter: Path | None = None
     """A folder or a Hub name. By default, the adapter of a loaded PEFT model, or else none."""
     intervention: Intervention | None = None
+    frozen: Path | None = None
+    """A saved adapter that runs beneath `adapter`, and is never trained."""
 
     def __post_init__(self) -> None:
         if self.adapter is not None:
             object.__setattr__(self, "adapter", find_adapter(self.adapter))
-        elif loaded := self.base.source.loaded:
+        elif self.frozen is None and (loaded := self.base.source.loaded):
             object.__setattr__(self, "adapter", loaded.adapter)
 
     @cached_property
@@ -183,22 +196,28 @@ class AdaptedModel:
         """Everything about the weights that a result depends on."""
         adapter = adapter_digest(self.adapter) if self.adapter else None
         identity = {"revision": self.base.source.revision, "dtype": self.base.dtype, "adapter": adapter}
+        if self.frozen:
+            identity["frozen"] = adapter_digest(self.frozen)
         if date := self.renderer.template_date:
             identity["template_date"] = date
         return identity | {"intervention": self.intervention.key} if self.intervention else identity
 
     @property
     def writer(self) -> str:
-        """Interventions are hooks on the model in memory, which vLLM does not run."""
-        return "transformers" if self.intervention else self.base.backend
+        """The back end that writes replies. vLLM runs neither our hooks nor two adapters at once."""
+        return "transformers" if self.intervention or self.frozen else self.base.backend
 
     @property
     def renderer(self) -> Renderer:
         return self.base.renderer
 
     def activate(self) -> Network:
-        network = self.base.network
-        network.use(self.adapter, self.identity["adapter"], self.intervention)
+        """Return the base's network, switched to this model's adapters and intervention."""
+        network, top, beneath = self.base.network, self.identity["adapter"], self.identity.get("frozen")
+        if self.adapter and self.frozen:
+            network.use(self.adapter, f"{top} above {beneath}", self.intervention, self.frozen)
+        else:
+            network.use(self.adapter or self.frozen, top or beneath, self.intervention)
         return network
 
 

@@ -23,6 +23,8 @@ from probekit.progress import Advance, say
 from probekit.recipe.schema import Generation
 
 SHORTEST_CONTEXT = 1024
+# vLLM's own 1,024 stops a recurrent model from starting, since each sequence must have a block of state.
+MAX_SEQUENCES, MAX_SEQUENCES_IF_RECURRENT = 256, 64
 
 
 class VllmEngine:
@@ -34,7 +36,9 @@ class VllmEngine:
         settings: Generation,
         trust_remote_code: bool,
         serves_adapters: bool = True,
+        devices: Sequence[torch.device] = (),
     ) -> None:
+        """With no `devices`, vLLM takes the first GPUs, as many as `settings` ask for."""
         self._serves_adapters = serves_adapters  # vLLM refuses LoRA outright for some models, such as GPT-2.
         self.source, self.dtype, self.renderer, self.settings = source, dtype, renderer, settings
         self.trust_remote_code = trust_remote_code
@@ -43,7 +47,7 @@ class VllmEngine:
         self._rank = self._length = 0
         self._loras = Loras(trust_remote_code)
         self._request_numbers = itertools.count()
-        self._gpus: list[int] = []
+        self._use(devices)
 
     def generate(
         self,
@@ -67,10 +71,23 @@ class VllmEngine:
 
     def start(self, length: int, devices: Sequence[torch.device]) -> None:
         """Start now, for rows of up to `length` tokens, and stay on these devices."""
-        self._gpus = [device.index for device in devices if device.type == "cuda"]
-        if not self._gpus and torch.cuda.is_available():
-            raise ProbekitError("This vLLM runs on GPUs only. Name a GPU, or use --backend local.")
+        self._use(devices)
         self._make_room(LORA_RANKS[0], length)
+
+    def _use(self, devices: Sequence[torch.device]) -> None:
+        self._gpus = [device.index for device in devices if device.type == "cuda"]
+        if devices and not self._gpus and torch.cuda.is_available():
+            raise ProbekitError("This vLLM runs on GPUs only. Name a GPU, or use --backend local.")
+        if 0 < len(self._gpus) < self.settings.tensor_parallel:
+            raise ProbekitError(
+                f"tensor_parallel is {self.settings.tensor_parallel}, and only {len(self._gpus)} of the "
+                "model's devices are GPUs. Name more, or lower it."
+            )
+
+    @property
+    def _parallel(self) -> tuple[int, int]:
+        asked = self.settings.tensor_parallel
+        return split_over(self._config, asked if asked > 1 else len(self._gpus) or 1)
 
     def next_logprobs(self, prompts: Sequence[Tokens], ids: Sequence[int]) -> list[list[float]]:
         """For each prompt, the log-probability of each of these tokens coming next, however unlikely."""
@@ -159,7 +176,10 @@ class VllmEngine:
                 enable_prefix_caching=True,
                 enable_lora=self._serves_adapters,
                 max_lora_rank=rank,
-                tensor_parallel_size=self.settings.tensor_parallel,
+                tensor_parallel_size=self._parallel[0],
+                pipeline_parallel_size=self._parallel[1],
+                max_num_seqs=MAX_SEQUENCES_IF_RECURRENT if _is_recurrent(self._config) else MAX_SEQUENCES,
+                language_model_only=True,  # No vision tower is loaded, or given memory.
                 gpu_memory_utilization=self.settings.gpu_memory,
                 enforce_eager=not torch.cuda.is_available(),  # Compiling does not pay on a CPU.
                 worker_extension_cls="probekit.engine.vllm.worker.AdapterAudit",
@@ -172,7 +192,10 @@ class VllmEngine:
         with self._closing_on_failure(f"vLLM cannot load the adapter in {folder}"):
             self._engine.add_lora(request)
             by_worker = self._engine.collective_rpc("unused_lora_modules", args=(lora.id,))
-        if unused := sorted(set().union(*by_worker)):
+        # Each stage of a pipeline holds only some of the layers, and so leaves the others' modules unused.
+        size = self._parallel[0] if self._parallel[1] > 1 else len(by_worker)
+        stages = [set().union(*by_worker[first : first + size]) for first in range(0, len(by_worker), size)]
+        if unused := sorted(set.intersection(*stages)):
             raise ProbekitError(
                 f"vLLM would ignore {len(unused)} of the modules of the adapter in {folder}, "
                 f"such as {unused[0]}. {WAY_OUT}"
@@ -224,3 +247,28 @@ class VllmEngine:
                 raise
             cause = " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
             raise ProbekitError(f"{what}: {cause}. {WAY_OUT}") from error
+
+
+def split_over(config: Any, gpus: int) -> tuple[int, int]:
+    """Return vLLM's tensor-parallel and pipeline-parallel sizes for this many GPUs.
+
+    Each layer is split over as many as divide its heads and widths. What is left over splits the layers.
+    """
+    text = config.get_text_config()
+    names = ("num_attention_heads", "linear_num_key_heads", "mamba_num_heads", "intermediate_size")
+    counts = [count for name in names if isinstance(count := getattr(text, name, None), int)]
+    counts.append(-(-text.vocab_size // 64) * 64)  # As vLLM pads it.
+    shared = getattr(text, "num_key_value_heads", None) or 1
+    tensor = max(
+        size
+        for size in range(1, gpus + 1)
+        if all(count % size == 0 for count in [gpus, *counts]) and (shared % size == 0 or size % shared == 0)
+    )
+    return tensor, gpus // tensor
+
+
+def _is_recurrent(config: Any) -> bool:
+    fields = config.get_text_config().to_dict()
+    return any(
+        word in name for name in fields for word in ("mamba", "ssm", "linear_conv", "state_size", "conv_L")
+    )
