@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 import pytest
+import scripted
 import tiny
 import yaml
 from click.testing import CliRunner
@@ -73,6 +74,7 @@ def check_usage(words):
 def small_world(tmp_path, monkeypatch):
     """Every model is one tiny one, built-in data is cut short, and the files that the manual names exist."""
     monkeypatch.chdir(tmp_path)
+    scripted.use_few_reference_rows(monkeypatch)
     model = tiny.save_judge(tmp_path / "tiny")
     import probekit.engine.model  # noqa: F401 (so that its `find_model` is among those replaced)
 

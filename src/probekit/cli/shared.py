@@ -48,20 +48,35 @@ def with_options(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def columns_option(data: str) -> Callable[[Any], Any]:
-    """Add `--columns`, which reaches the command as part of its parameter named `data`."""
+    """Add the flags that say how to read data. They reach the command as part of its parameter named `data`."""
 
     def add(command: Any) -> Any:
         @wraps(command)
-        def mapped(columns: tuple[str, ...], **options: Any) -> Any:
-            from probekit.data.readers.columns import with_columns
+        def mapped(
+            columns: tuple[str, ...], answer_base: int | None, encoding: str | None, **options: Any
+        ) -> Any:
+            from probekit.data.readers.columns import as_pairs, with_columns
 
-            return command(**options | {data: with_columns(options[data], ",".join(columns))})
+            pairs = as_pairs(",".join(columns), answer_base, encoding)
+            return command(**options | {data: with_columns(options[data], pairs)})
 
-        return click.option(
-            "--columns",
-            multiple=True,
-            metavar="NAME=COLUMN,...",
-            help="Which of the data's columns to read, such as question=prompt,answer=gold.",
+        return with_options(
+            click.option(
+                "--columns",
+                multiple=True,
+                metavar="NAME=COLUMN,...",
+                help="Which of the data's columns to read, such as question=prompt,answer=gold.",
+            ),
+            click.option(
+                "--answer-base",
+                type=click.IntRange(0, 1),
+                help="The first option's number, where answers are numbers.",
+            ),
+            click.option(
+                "--encoding",
+                metavar="NAME",
+                help="The data's encoding, such as cp1251, if it is guessed wrongly.",
+            ),
         )(mapped)
 
     return add

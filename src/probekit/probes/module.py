@@ -126,7 +126,9 @@ class ProbeModule(LightningModule):
         if self.trainer.world_size > 1 or self.trainer.precision != "32-true":
             raise ProbekitError('A probe is fitted with Trainer(devices=1, precision="32-true").')
         if getattr(self.trainer, "datamodule", None) is not self._source:
-            raise ProbekitError("Give the Trainer a probe together with the ProbeDataModule that it was made with.")
+            raise ProbekitError(
+                "Give the Trainer a probe together with the ProbeDataModule that it was made with."
+            )
 
     def training_step(self, batch: TrainingRows) -> None:
         # The module has held these rows from the start, since its weights are in their units.
