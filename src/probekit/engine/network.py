@@ -72,9 +72,9 @@ class Network:
             reason = "it is spread over several devices" if self.spread else "its attention has dropout"
             _explain(config.model_type, "without fused kernels", reason)
             return
-        from probekit.engine.fast import pointwise  # Needs Triton.
+        from probekit.engine.fast import kernels  # Needs Triton.
 
-        fuse(blocks, exact.forms, pointwise)
+        fuse(blocks, exact.forms, kernels)
         self.fused = True
 
     def stop_recording(self) -> None:

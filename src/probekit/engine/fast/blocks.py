@@ -13,7 +13,7 @@ from probekit.engine.fast.routing import Heads, Mixer
 
 
 class PlainKernels:
-    """What the Triton kernels of `pointwise` compute, in PyTorch."""
+    """What the Triton functions of `kernels` compute, in PyTorch."""
 
     @staticmethod
     def gated(gate: Tensor, up: Tensor) -> Tensor:
