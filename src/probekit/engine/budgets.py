@@ -14,6 +14,8 @@ SHARE_OF_FREE_MEMORY = 0.9
 # Past these, a pass is no faster for each token. Narrow models need more tokens to keep a GPU busy.
 MAX_TOKENS, MAX_TOKENS_IF_NARROW, NARROW = 16384, 32768, 2048
 MIN_TOKENS = 256
+# A smaller training pass takes as long as this one, since launching its kernels takes longest.
+MIN_BUSY_TOKENS = 2048
 
 
 def bytes_a_token(config: Any, itemsize: int, fused: bool, recomputing: bool = False) -> tuple[int, int]:

@@ -88,6 +88,11 @@ class Network:
         free = min(free_bytes(device) for device in self.devices if device.type != "cpu")
         return budgets.fitting(self.module.config, self.module.dtype, free, self.fused, recomputing)
 
+    def gains_by_recomputing(self, step_tokens: int) -> bool:
+        """Whether a training step of this size is faster with gradient checkpointing, which allows larger passes."""
+        tokens = self.budget.for_training.batch
+        return self.fused and tokens < budgets.MIN_BUSY_TOKENS and step_tokens > 2 * tokens
+
     def plan(self, sequences: Sequence[Tokens], training: bool = False) -> list[Batch]:
         budget = self.budget.for_training if training else self.budget
         if self.fused:
