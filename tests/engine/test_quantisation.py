@@ -58,6 +58,17 @@ def declared_fp8(folder, twin):
     fp8(folder, twin, {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [16, 16]})
 
 
+def fp8_by_matrix(folder, twin):
+    packed = load_file(tiny.save_model(folder) / "model.safetensors")
+    plain = dict(packed)
+    for name in [name for name in packed if name.endswith("proj.weight")]:
+        scale = packed[f"{name}_scale"] = packed[name].abs().max() / 448
+        packed[name] = (packed[name] / scale).to(torch.float8_e4m3fn)
+        plain[name] = packed[name].float() * scale
+    rewrite(folder, packed, {"quant_method": "fp8", "activation_scheme": "dynamic"})
+    rewrite(tiny.save_model(twin), plain)
+
+
 def mxfp4(folder, twin):
     packed = load_file(tiny.save_model(folder, "gpt-oss") / "model.safetensors")
     plain = dict(packed)
@@ -86,7 +97,7 @@ def four_bits(folder, twin):
     rewrite(twin, plain)
 
 
-@pytest.mark.parametrize("save", [declared_fp8, mxfp4, four_bits])
+@pytest.mark.parametrize("save", [declared_fp8, fp8_by_matrix, mxfp4, four_bits])
 def test_a_quantised_model_acts_as_its_plain_twin(tmp_path, save):
     save(tmp_path / "packed", tmp_path / "twin")
     adapter = tiny.save_adapter(tmp_path / "twin", tmp_path / "adapter")

@@ -59,6 +59,10 @@ def _from_files(
         config = AutoConfig.from_pretrained(source.name, **options)
         if quantisation.method_of(config):
             options["config"] = quantisation.for_loading(config, source.name, quantised)
+        settings = quantisation.settings_of(config)
+        if settings.get("quant_method") == "fp8" and not settings.get("weight_block_size"):
+            # One scale for each matrix, which older tools save under another name.
+            options["key_mapping"] = {r"\.weight_scale$": ".weight_scale_inv"}
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             location,
             dtype=getattr(torch, dtype),
