@@ -80,7 +80,11 @@ def small_world(tmp_path, monkeypatch):
 
     for name, module in list(sys.modules.items()):
         if name.startswith("probekit.") and getattr(module, "find_model", None) is find_model:
-            monkeypatch.setattr(module, "find_model", lambda _: find_model(model))
+            monkeypatch.setattr(
+                module,
+                "find_model",
+                lambda given, *_, **__: find_model(given if isinstance(given, tuple) else model),
+            )
     monkeypatch.setattr("probekit.detectors.placement._BILLIONS", {})
     for name in ("geography", "lie-contrast", "honest-chats"):
         build = sources.BUILT_IN[name]
