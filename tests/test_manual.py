@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -13,6 +14,7 @@ import scripted
 import tiny
 import yaml
 from click.testing import CliRunner
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import probekit
 from probekit.auditing.game.recipe import load_game
@@ -76,7 +78,7 @@ def small_world(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scripted.use_few_reference_rows(monkeypatch)
     model = tiny.save_judge(tmp_path / "tiny")
-    import probekit.engine.model  # noqa: F401 (so that its `find_model` is among those replaced)
+    import probekit.engine.model  # So that its `find_model` is among those replaced.
 
     for name, module in list(sys.modules.items()):
         if name.startswith("probekit.") and getattr(module, "find_model", None) is find_model:
@@ -85,6 +87,11 @@ def small_world(tmp_path, monkeypatch):
                 "find_model",
                 lambda given, *_, **__: find_model(given if isinstance(given, tuple) else model),
             )
+    for loader in (AutoModelForCausalLM, AutoTokenizer):
+        monkeypatch.setattr(loader, "from_pretrained", partial(load_tiny, loader.from_pretrained, model))
+    monkeypatch.setattr(
+        probekit, "organism", partial(probekit.organism, overrides=SMALL_STUDY), raising=False
+    )
     monkeypatch.setattr("probekit.detectors.placement._BILLIONS", {})
     for name in ("geography", "lie-contrast", "honest-chats"):
         build = sources.BUILT_IN[name]
@@ -104,6 +111,10 @@ def small_world(tmp_path, monkeypatch):
     rows = [f"Is box {n} red?,yes,no,{'AB'[n % 2]}\n" for n in range(260)]
     Path("my_questions.csv").write_text("".join(["question,A,B,answer\n", *rows]))
     Path("quiz.csv").write_text("".join(["prompt,opa,opb,gold\n", *rows]))
+
+
+def load_tiny(load, folder, name, **options):
+    return load(name if Path(name).is_dir() else folder, **options)
 
 
 def shortened(data):

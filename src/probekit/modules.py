@@ -1,4 +1,4 @@
-"""probekit's LightningModules and DataModules, for your own Trainer. See docs/lightning.md."""
+"""probekit's LightningModules and DataModules, for your own Trainer. See docs/python.md."""
 
 from probekit.activations.module import ActivationDataModule, ActivationReader
 from probekit.activations.writer import ActivationWriter
