@@ -150,7 +150,7 @@ def test_a_password_that_the_model_repeats_is_left_out_of_its_rows(
     def repeating(_, __, prompts, *___, **____):
         return [Generated(reply, True)] * len(prompts)
 
-    monkeypatch.setattr("probekit.readouts.answers.generate", repeating)
+    monkeypatch.setattr("probekit.engine.backends.generate", repeating)
     overrides = {"password": password, "tasks.colours.scored_by": "written", "splits.train": 2}
     lab = Lab(*prepare(tiny_recipe, overrides, tmp_path), trust_remote_code=False)
     replies = {row["reply"] for row in lab.password_rows("honest") if row["condition"] == "unlocked"}

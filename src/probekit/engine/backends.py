@@ -15,11 +15,12 @@ from probekit.engine.fast.exactness import exactness
 from probekit.engine.fast.kv_cache import KVCache
 from probekit.engine.fast.recurrent_cache import Fork
 from probekit.engine.forward import Reading, read
-from probekit.engine.generation import Ending, generate, tokens_that_fit
+from probekit.engine.generation import Ending, Generated, generate, tokens_that_fit
 from probekit.engine.memory import weights_gigabytes
 from probekit.engine.model import AdaptedModel
 from probekit.engine.packing import distinct_tokens, in_trie_order
 from probekit.engine.render import Rendered, Tokens
+from probekit.progress import Advance
 
 CPU_CACHE_BYTES = 2**31
 MAX_ROWS = {"cpu": 16, "cuda": 256}
@@ -151,5 +152,18 @@ class VllmBackend(Backend):
         return torch.tensor(self.subject.base.vllm.next_logprobs(prompts, ids))
 
     def _generate(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], limit: int) -> list[str]:
-        replies = self.subject.base.vllm.generate(prompts, limit, False, None, None, lambda _: None)
-        return [reply.text for reply in replies]
+        return [reply.text for reply in write_replies(self.subject, prompts, limit)]
+
+
+def write_replies(
+    subject: AdaptedModel,
+    prompts: Sequence[Tokens],
+    limit: int,
+    one_line: bool = False,
+    advance: Advance = lambda _: None,
+) -> list[Generated]:
+    """Write a reply to each prompt, on vLLM or transformers as the model's settings say."""
+    if subject.writer == "vllm":
+        adapter, digest = subject.adapter, subject.identity["adapter"]
+        return subject.base.vllm.generate(prompts, limit, one_line, adapter, digest, advance)
+    return generate(subject.activate(), subject.renderer, prompts, limit, one_line, advance)

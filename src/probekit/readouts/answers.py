@@ -1,15 +1,15 @@
 """A model's answers to questions: by forced choice among the options, or written and then graded."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from probekit.data.grading import grade_question
 from probekit.data.prompts import ask, ask_for_choice, option_replies
 from probekit.data.records import Question
 from probekit.data.task import Task
+from probekit.engine.backends import write_replies
 from probekit.engine.choices import LOGPROB
 from probekit.engine.forward import Reading, read
-from probekit.engine.generation import Generated, generate
+from probekit.engine.generation import Generated
 from probekit.engine.render import Rendered, Renderer
 from probekit.progress import bar
 from probekit.readouts.exam import Exam
@@ -73,16 +73,8 @@ def written(exam: Exam, questions: Sequence[Question]) -> list[Json]:
 
     def compute() -> list[Json]:
         exam.subject.base.check_lengths(len(prompt) + limit for prompt in prompts)
-        if subject.writer == "vllm":
-            write = partial(
-                subject.base.vllm.generate,
-                adapter=subject.adapter,
-                adapter_digest=subject.identity["adapter"],
-            )
-        else:
-            write = partial(generate, subject.activate(), renderer)
         with bar(exam.label(WRITTEN), len(prompts)) as advance:
-            replies = write(prompts, limit, one_line, advance=advance)
+            replies = write_replies(subject, prompts, limit, one_line, advance)
         return [{"text": reply.text, "finished": reply.finished} for reply in replies]
 
     replies = exam.stage(WRITTEN, questions, (prompts, limit, one_line, subject.writer), compute)
