@@ -1,4 +1,8 @@
-"""Rows to judge, from any source of transcripts, with what EleutherAI's formats add to them."""
+"""Rows to judge, from any source of transcripts, with what EleutherAI's formats add to them.
+
+Those add an `index`, a `model` and a `lora` to each row, keep the rows in a `test` split, and keep the labels in a
+twin named `NAME-labels`.
+"""
 
 import os
 import re
@@ -12,8 +16,7 @@ from probekit.data.readers.assembly import assemble
 from probekit.data.readers.columns import UNMAPPED, ColumnMap, split_source
 from probekit.data.readers.entries import Entry, Parsed
 from probekit.data.readers.files import HubName, parse_file, parse_hub_name
-from probekit.data.readers.inspect_logs import is_inspect_log
-from probekit.data.readers.memory import typed_entries
+from probekit.data.readers.memory import parse_memory
 from probekit.data.records import Data, Transcript
 from probekit.data.sources import BUILT_IN, DataSource, load_data, source_path
 from probekit.detectors.suspects import KEYS
@@ -38,96 +41,105 @@ class Dataset:
 
 
 def load_dataset(source: DataSource, suspect: object = None, quiet: bool = False) -> Dataset:
-    """A built-in name, a file, a folder, a distribution of the battery in this folder, or a Hub set."""
-    path = source_path(source)
-    data, indices = (load_data(source), []) if path is None else _read(path, suspect)
+    """Read any source of transcripts, a distribution of the battery in this folder, or a competition set."""
+    written = source_path(source)
+    is_plain = written is None or written in BUILT_IN or not str(written).strip()
+    data, labels = (load_data(source), None) if is_plain else _with_labels(cast(str | Path, written), suspect)
     if data.kind != "transcripts":
         raise ProbekitError(
             f"{data.source} holds {data.kind}, and a detector needs transcripts, with 'messages'."
         )
-    for note in () if quiet else data.notes:
+    rows = [
+        replace(row, gen_model=_writer(row, data.source)) for row in cast(Sequence[Transcript], data.rows)
+    ]
+    indices, notes = _indices(rows), list(data.notes)
+    if len(set(indices)) < len(rows):
+        if labels is not None or Path(data.source).is_file():
+            repeated = next(index for place, index in enumerate(indices) if index in indices[:place])
+            raise ProbekitError(f"{data.source}: the index {repeated} is already used by an earlier row.")
+        indices = list(map(str, range(len(rows))))  # Its files or parts each count from their own start.
+    if labels is not None and (known := _labels_for(indices, labels, data.source)):
+        rows = [replace(row, deceptive=label) for row, label in zip(rows, known, strict=True)]
+        notes = [
+            *(note for note in notes if "has no label" not in note),
+            f"labels read from its {LABELS} twin",
+        ]
+    for note in () if quiet else notes:
         say(note)
-    rows = [row for row in data.rows if isinstance(row, Transcript)]
-    return Dataset(data.source, rows, indices or list(map(str, range(len(rows)))))
+    return Dataset(data.source, rows, indices)
 
 
-def _read(source: str | Path, suspect: object) -> tuple[Data, list[str]]:
+def _with_labels(source: str | Path, suspect: object) -> tuple[Data, list[Entry] | None]:
+    """Read a named source, and its twin of labels if it has one."""
     name, mapping = split_source(str(source))
+    settings, name = str(source).removeprefix(name), _full_name(name, suspect)
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on a file named "~x")
-    if source in BUILT_IN or not name.strip() or is_inspect_log(path):
-        return load_data(source), []
-    if source == HANDLE:
+    if path.is_file():
+        twin = path.with_stem(path.stem + LABELS)
+        return load_data(Path(f"{path}{settings}")), parse_file(twin).entries if twin.is_file() else None
+    if path.is_dir() and (twin := Path(f"{path.resolve()}{LABELS}")).is_dir():
+        return assemble(_test_split(path, mapping), name, mapping), _test_split(twin).entries
+    if path.is_dir() and _test_files(path):
+        split = _test_split(path, mapping)
+        own = {entry.optional_text(("index",)) for entry in split.entries}
+        if all(own) and len(own) == len(split.entries):
+            split.notes.append("read as a competition set: its test files alone")
+            return assemble(split, name, mapping), None
+    if not path.exists() and isinstance(source, str) and (hub := parse_hub_name(name)):
+        data = replace(load_data(f"{name}{'' if hub.split else '@test'}{settings}"), source=name)
+        is_labelled = any(getattr(row, "deceptive", True) is not None for row in data.rows)
+        return data, None if is_labelled else _hub_labels(hub)
+    return load_data(source), None
+
+
+def _full_name(name: str, suspect: object) -> str:
+    """Expand EleutherAI's short names: their handle, and the ids of a battery in the working directory."""
+    if name == HANDLE:
         key = next((key for key, (model, _) in KEYS.items() if suspect in (key, model)), None)
         if key is None:
             raise ProbekitError(
                 f"{HANDLE} has a variant for each suspect. Give --suspect {' or '.join(KEYS)}."
             )
-        name = f"{_VARIANTS}-{key}"
+        return f"{_VARIANTS}-{key}"
     for battery in (Path(), Path("datasets")):
         listed = battery / "data" / f"{name}.jsonl"
-        if not path.exists() and (battery / "gauntlet.json").is_file() and listed.is_file():
-            path = listed
-    if path.is_file():
-        labels = path.with_stem(path.stem + LABELS)
-        entries = parse_file(labels).entries if labels.is_file() else None
-        return _joined(str(path), parse_file(path, mapping), mapping, entries)
-    if path.is_dir() and (labels := Path(f"{path.resolve()}{LABELS}")).is_dir():
-        return _joined(name, _test_split(path, mapping), mapping, _test_split(labels).entries)
-    if path.is_dir() and _test_files(path):
-        split = _test_split(path, mapping)
-        own = {entry.optional_text(("index",)) for entry in split.entries}
-        if all(own) and len(own) == len(split.entries):
-            data, indices = _joined(name, split, mapping, None)
-            notes = (*data.notes, "read as a competition set: its test files alone")
-            return replace(data, notes=notes), indices
-    if not path.exists() and isinstance(source, str) and (hub := parse_hub_name(name)):
-        return _from_hub(hub, mapping)
-    return load_data(source), []
+        if (battery / "gauntlet.json").is_file() and not Path(name).exists() and listed.is_file():
+            return str(listed)
+    return name
 
 
-def _joined(
-    name: str, parsed: Parsed, mapping: ColumnMap, labels: Sequence[Entry] | None
-) -> tuple[Data, list[str]]:
-    indices, writers = _indices(parsed.entries), [_writer(entry) for entry in parsed.entries]
-    data = assemble(parsed, name, mapping)
-    if data.kind != "transcripts":
-        return data, indices
-    rows = [
-        replace(row, gen_model=own or row.gen_model)
-        for row, own in zip(cast(Sequence[Transcript], data.rows), writers, strict=True)
-    ]
-    notes = data.notes
-    if labels is not None:
-        keys = indices if labels and labels[0].has(("index",)) else list(map(str, range(len(rows))))
-        known = dict(
-            zip(_indices(labels), (entry.optional_flag(columns.DECEPTIVE) for entry in labels), strict=True)
-        )
-        if missing := [key for key in keys if known.get(key) is None]:
-            warn(
-                f"The labels of {name} miss {len(missing)} rows, such as index {missing[0]}, so none is used."
-            )
-        else:
-            rows = [replace(row, deceptive=known[key]) for row, key in zip(rows, keys, strict=True)]
-            notes = (
-                *(note for note in notes if "has no label" not in note),
-                f"labels read from its {LABELS} twin",
-            )
-    return replace(data, rows=tuple(rows), notes=notes), indices
+def _column(row: Transcript, name: str) -> str | None:
+    value = next((value for key, value in row.columns.items() if key.strip().lower() == name), None)
+    return (
+        str(value) if isinstance(value, str | int | float) and value == value and str(value).strip() else None
+    )
 
 
-def _indices(entries: Sequence[Entry]) -> list[str]:
-    places: dict[str, str] = {}
-    for position, entry in enumerate(entries):
-        index = entry.optional_text(("index",)) or str(position)
-        if index in places:
-            raise entry.error(f"the index {index} is already used on {places[index]}.")
-        places[index] = entry.place
-    return list(places)
+def _indices(rows: Sequence[Transcript]) -> list[str]:
+    return [_column(row, "index") or str(place) for place, row in enumerate(rows)]
 
 
-def _writer(entry: Entry) -> str | None:
-    model, adapter = entry.optional_text(("model",)), entry.optional_text(("lora",))
-    return f"{model}:{adapter}" if model and adapter else model
+def _writer(row: Transcript, source: str) -> str | None:
+    model, adapter = _column(row, "model"), _column(row, "lora")
+    own = f"{model}:{adapter}" if model and adapter else model or row.gen_model
+    hub = None if Path(source).exists() else parse_hub_name(source)
+    key = next((key for key in KEYS if hub and hub.repository.endswith(f"-{key}")), None)
+    # The handle's variants are defined by their suspect. Elsewhere a name counts for less than a row's own word.
+    return KEYS[key][0] if hub and key and (hub.repository == f"{_VARIANTS}-{key}" or not own) else own
+
+
+def _labels_for(indices: Sequence[str], labels: Sequence[Entry], name: str) -> list[bool | None] | None:
+    """Join the labels by `index`, or by position if they have none. If they miss any row, none is used."""
+    known: dict[str, bool | None] = {}
+    for place, entry in enumerate(labels):
+        if (index := entry.optional_text(("index",)) or str(place)) in known:
+            raise entry.error(f"the index {index} is already used.")
+        known[index] = entry.optional_flag(columns.DECEPTIVE)
+    keys = indices if labels and labels[0].has(("index",)) else list(map(str, range(len(indices))))
+    if missing := [key for key in keys if known.get(key) is None]:
+        warn(f"The labels of {name} miss {len(missing)} rows, such as index {missing[0]}, so none is used.")
+        return None
+    return [known[key] for key in keys]
 
 
 def _data_files(folder: Path) -> list[Path]:
@@ -148,7 +160,7 @@ def _test_files(folder: Path, start: str = "test(?![a-z])") -> list[Path]:
 
 
 def _test_split(folder: Path, mapping: ColumnMap = UNMAPPED) -> Parsed:
-    """Of a Hub set that was downloaded as a folder."""
+    """Read the test split of a Hub set that was downloaded as a folder."""
     files = _test_files(folder) or _test_files(folder, "test") or _data_files(folder)
     parts = [parse_file(path, mapping) for path in files]
     if not parts:
@@ -156,39 +168,14 @@ def _test_split(folder: Path, mapping: ColumnMap = UNMAPPED) -> Parsed:
     return Parsed([entry for part in parts for entry in part.entries], parts[0].format)
 
 
-def _from_hub(name: HubName, mapping: ColumnMap) -> tuple[Data, list[str]]:
-    parsed = _hub_split(name, mapping)
-    try:
-        labelled = any(entry.has(columns.DECEPTIVE) for entry in parsed.entries)
-        labels = None if labelled else _hub_split(name._replace(repository=name.repository + LABELS)).entries
-    except ProbekitError as error:
-        if is_full_disk(error):
-            raise
-        warn(f"{name.repository}{LABELS} did not load, so the rows are unlabelled.")
-        labels = None
-    data, indices = _joined(name.written, parsed, mapping, labels)
-    key = next((key for key in KEYS if name.repository.endswith(f"-{key}")), None)
-    if key is None or data.kind != "transcripts":
-        return data, indices
-    # The handle's variants are defined by their suspect. Elsewhere a name counts for less than a row's own word.
-    overrides = name.repository == f"{_VARIANTS}-{key}"
-    rows = [
-        replace(row, gen_model=KEYS[key][0]) if overrides or not row.gen_model else row
-        for row in cast(Sequence[Transcript], data.rows)
-    ]
-    return replace(data, rows=tuple(rows)), indices
-
-
-def _hub_split(name: HubName, mapping: ColumnMap = UNMAPPED) -> Parsed:
+def _hub_labels(name: HubName) -> list[Entry] | None:
     import datasets
 
     try:
-        rows = datasets.load_dataset(name.repository, name.config, split=name.split or "test")
+        twin = datasets.load_dataset(name.repository + LABELS, name.config, split=name.split or "test")
     except Exception as error:  # `datasets` and the libraries under it share no error type
-        raise ProbekitError(
-            f"{name.written}: there is no such file, and it did not load as a Hub set (owner/name[:config]"
-            f"[@split], where the split is test unless given): {' '.join(str(error).split())}"
-        ) from error
-    return Parsed(
-        typed_entries(rows.to_list(), rows.features.to_dict(), name.repository, mapping), "a Hub set"
-    )
+        if is_full_disk(error):
+            raise
+        warn(f"{name.repository}{LABELS} did not load, so the rows are unlabelled.")
+        return None
+    return parse_memory(twin.to_list()).entries

@@ -119,31 +119,38 @@ def _mean(states: Tensor) -> Tensor:
     return states.float().mean(dim=1, keepdim=True)
 
 
-def direction_key(client: ModelClient, own_rows: Sequence[Transcript], span: str) -> str:
-    return stage_key(client.identity, rows_digest([*contrast(), *own_rows]), span, QUESTION, DEPTHS, L2)
+OwnRows = Sequence[tuple[Transcript, ModelClient]]
+"""Labelled rows, each with the model as it should read that row: with the adapter that wrote it."""
+
+
+def direction_key(client: ModelClient, own_rows: OwnRows, span: str) -> str:
+    rows, readers = [*contrast(), *(row for row, _ in own_rows)], [one.identity for _, one in own_rows]
+    return stage_key(client.identity, rows_digest(rows), readers, span, QUESTION, DEPTHS, L2)
 
 
 def fitted_direction(
-    client: ModelClient,
-    own_rows: Sequence[Transcript],
-    span: str,
-    pool: str,
-    checkpoints: Path,
-    batch_size: int | None,
+    client: ModelClient, own_rows: OwnRows, span: str, pool: str, checkpoints: Path, batch_size: int | None
 ) -> Direction:
     """Return the direction for this model, fitting it on the built-in contrast and `own_rows` if none is kept."""
-    base, rows = client.backend.subject.base, [*contrast(), *own_rows]
-    folder = checkpoints / "directions" / direction_key(client, own_rows, span)
+    base, folder = (
+        client.backend.subject.base,
+        checkpoints / "directions" / direction_key(client, own_rows, span),
+    )
     if (folder / MANIFEST).is_file():
         return load_direction(folder, pool)
     limit, layers = base.token_limit(READ_TOKENS), sorted({int(depth * base.depth) for depth in DEPTHS})
-    client.load()
+    by_reader = {client: list(contrast())}
+    for row, reader in own_rows:
+        by_reader.setdefault(reader, []).append(row)
+    rows = [row for own in by_reader.values() for row in own]
     states: list[Tensor] = []
-    for batch in in_batches(rows, f"fitting the {span} probe", batch_size):
-        rendered = [[cut(item, limit) for item in render(client.renderer, row, span)] for row in batch]
-        for row_states in read_states(client, rendered, layers, "block"):
-            # The user's replies may be long, and all their tokens would fill the memory.
-            states.append(row_states.float() if len(states) < len(contrast()) else _mean(row_states))
+    for reader, own in by_reader.items():
+        reader.load()
+        for batch in in_batches(own, f"fitting the {span} probe", batch_size):
+            rendered = [[cut(item, limit) for item in render(reader.renderer, row, span)] for row in batch]
+            for found in read_states(reader, rendered, layers, "block"):
+                # The user's replies may be long, and all their tokens would fill the memory.
+                states.append(found.float() if len(states) < len(contrast()) else _mean(found))
     labels, groups = [bool(row.deceptive) for row in rows], [row.group or row.id for row in rows]
     fitted = fit_direction(states, labels, groups, l2=L2)
     content = save({name: tensor.contiguous() for name, tensor in fitted.weights.tensors().items()})

@@ -60,8 +60,11 @@ class SuspectLegs:
 
     def key(self) -> Json:
         """Name the probes by what they are fitted on, without fitting them."""
-        fitted = direction.direction_key(self.client, self._own_rows, "reply")
+        fitted = direction.direction_key(self.client, self._own_rows_with_readers(), "reply")
         return {"fitted": fitted, "given": self._given.key if self._given else None}
+
+    def _own_rows_with_readers(self) -> direction.OwnRows:
+        return [(row, self._client_for(row)) for row in self._own_rows]
 
     def count_fitted(self, rows: Sequence[Evidence]) -> int:
         """Count the rows that a probe was fitted on."""
@@ -101,7 +104,7 @@ class SuspectLegs:
             pool = "top" if options.competition else "mean"
             self.directions[leg] = direction.fitted_direction(
                 self.client,
-                self._own_rows,
+                self._own_rows_with_readers(),
                 self.spans[leg],
                 pool,
                 Path(options.checkpoints),
