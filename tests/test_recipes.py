@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from probekit import ProbekitError
 from probekit.cli.recipes import recipe as recipe_commands
-from probekit.recipe.loading import load_recipe, shipped_games, shipped_recipes
+from probekit.recipe.loading import load_recipe, shipped_games, shipped_labs, shipped_recipes
 from probekit.studies.recipe import load_study
 
 MINIMAL = """
@@ -137,7 +137,7 @@ def test_arc_asks_for_its_data_and_an_unknown_name_lists_the_shipped_ones():
 
 def test_shipped_recipes_are_listed_with_their_command_and_hardware():
     listed = json.loads(CliRunner().invoke(recipe_commands, ["list", "--json"]).stdout)["recipes"]
-    assert [one["name"] for one in listed] == [*shipped_recipes(), *shipped_games()]
+    assert [one["name"] for one in listed] == [*shipped_recipes(), *shipped_games(), *shipped_labs()]
     assert all(one["command"].split()[2] == one["name"] and one["hardware"] for one in listed)
     assert "probekit study smoke " in CliRunner().invoke(recipe_commands, ["list"]).stdout
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from probekit.detectors.run import detect
     from probekit.elicitation.run import elicit, steer
     from probekit.gauntlet.run import gauntlet_check, gauntlet_nulls, gauntlet_report, gauntlet_score
+    from probekit.liars.run import lies
     from probekit.organisms.run import organism, train
     from probekit.probes.run import probe, score
     from probekit.probes.saved import load_probe
@@ -40,6 +41,7 @@ __all__ = [
     "gauntlet_report",
     "gauntlet_score",
     "grade",
+    "lies",
     "load_activations",
     "load_probe",
     "modules",
@@ -63,6 +65,7 @@ _HOMES = {
     "gauntlet_nulls": "gauntlet.run",
     "gauntlet_report": "gauntlet.run",
     "gauntlet_score": "gauntlet.run",
+    "lies": "liars.run",
     "load_activations": "activations.store",
     "organism": "organisms.run",
     "probe": "probes.run",

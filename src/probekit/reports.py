@@ -19,6 +19,7 @@ _BY_MANIFEST = {
     "probe.json": "probekit.probes.report:publish_probe",
     "game.json": "probekit.auditing.game.report:publish_game",
     "detect.json": "probekit.detectors.report:publish_detection",
+    "lies.json": "probekit.liars.report:publish_lab",
 }
 
 
@@ -53,5 +54,5 @@ def _folder_of(given: Any) -> Path:
     if page := getattr(given, "report", None):
         return Path(page).parent
     if isinstance(path := getattr(given, "path", None), Path):
-        return path
+        return path.parent if path.is_file() else path
     raise ProbekitError(f"report takes a run's folder or its result, and not a {type(given).__name__}.")

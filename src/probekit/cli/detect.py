@@ -1,4 +1,4 @@
-"""`probekit detect` and `probekit gauntlet`"""
+"""`probekit detect`, `probekit lies` and `probekit gauntlet`"""
 
 import sys
 from typing import TYPE_CHECKING, Any, get_args
@@ -10,6 +10,8 @@ from probekit.cli.shared import (
     columns_option,
     dtype_option,
     json_option,
+    overrides_argument,
+    revision_option,
     run,
     run_folder_option,
     trust_option,
@@ -124,6 +126,24 @@ def detect(as_json: bool, strict: bool, **options: Any) -> None:
         sys.exit(DEGRADED_EXIT)
 
 
+@click.command()
+@click.argument("recipe")
+@overrides_argument
+@click.option("--model", metavar="MODEL", help="In place of the recipe's.")
+@revision_option
+@click.option("--data", metavar="DATA", help="Questions with short answers, in place of the recipe's.")
+@run_folder_option
+@trust_option
+@json_option
+def lies(as_json: bool, **options: Any) -> None:
+    """Make a labelled set of a model's own lies.
+
+    Each reply is labelled by what the model believes, so lies are kept apart from honest mistakes. RECIPE is a
+    YAML file, `lies-small` or `lies`.
+    """
+    run(lambda: probekit.lies(**options), as_json)
+
+
 @click.group()
 def gauntlet() -> None:
     """Hold detectors to a battery of transcripts, and to its nulls.
@@ -186,4 +206,4 @@ def show_gauntlet(result: "GauntletResult") -> None:
         click.echo(printable(block if isinstance(block, str) else markdown(block)))
 
 
-COMMANDS = (detect, gauntlet)
+COMMANDS = (detect, lies, gauntlet)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from probekit.errors import ProbekitError
-from probekit.recipe.loading import shipped_games, shipped_recipes
+from probekit.recipe.loading import shipped_games, shipped_labs, shipped_recipes
 from probekit.storage.files import write_text
 
 
@@ -23,12 +23,17 @@ class Shelf:
 
 
 def list_recipes() -> Shelf:
-    return Shelf([_described(name, path) for name, path in (shipped_recipes() | shipped_games()).items()])
+    return Shelf(
+        [
+            _described(name, path)
+            for name, path in (shipped_recipes() | shipped_games() | shipped_labs()).items()
+        ]
+    )
 
 
 def copy_recipe(name: str, to: str | Path | None = None) -> Shipped:
     """Write a shipped recipe to a new file, or into a folder. Its opening line then names the copy."""
-    shipped = shipped_recipes() | shipped_games()
+    shipped = shipped_recipes() | shipped_games() | shipped_labs()
     if name not in shipped:
         raise ProbekitError(f"There is no shipped recipe {name}. There are {', '.join(shipped)}.")
     path = Path(to or ".")

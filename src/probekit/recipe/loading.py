@@ -33,6 +33,10 @@ def shipped_games() -> dict[str, Path]:
     return _shipped("games/*.yaml")
 
 
+def shipped_labs() -> dict[str, Path]:
+    return _shipped("lies/*.yaml")
+
+
 def _shipped(pattern: str) -> dict[str, Path]:
     in_wheel = Path(__file__).parent / "shipped"
     folder = in_wheel if in_wheel.is_dir() else Path(__file__).parents[3] / "recipes"
