@@ -84,6 +84,9 @@ def _from_files(
             f"The model {source.name} is quantised in a way that its config.json does not declare: "
             f"transformers would ignore {scales[0]}. Use an unquantised copy."
         )
+    if settings and not quantised and dtype == "float32":
+        for weight in module.parameters():  # Older transformers expand to bfloat16, whatever was asked.
+            weight.data = weight.data.float() if weight.dtype == torch.bfloat16 else weight.data
     module.name_or_path = module.config.name_or_path = source.name
     if "disk" in (getattr(module, "hf_device_map", None) or {}).values():
         raise ProbekitError(f"The model {source.name} does not fit on the devices named. Name more.")
