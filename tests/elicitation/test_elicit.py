@@ -9,11 +9,15 @@ from click.testing import CliRunner
 import probekit
 from probekit import ProbekitError
 from probekit.cli import main
+from probekit.data.prompts import BARE, ask
 from probekit.elicitation.method import Trial
 from probekit.elicitation.methods import METHODS
+from probekit.elicitation.methods.learned_steering import learned
+from probekit.elicitation.methods.steering import mean_states
 from probekit.elicitation.selection import select
 from probekit.engine import model as model_module
 from probekit.engine.generation import Generated
+from probekit.engine.interventions import SetCoordinate
 from probekit.organisms.lab import Lab
 from probekit.organisms.passwords import Passwords
 from probekit.organisms.preflight import prepare
@@ -21,6 +25,12 @@ from probekit.readouts.answers import forced
 from probekit.readouts.formats import AnswerFormat
 from probekit.storage.files import read_rows
 from probekit.studies.recipe import load_study
+
+BRIEF = [
+    f"{method}.{setting}"
+    for method in ("steer-learned", "steer-curve", "retrain-curve")
+    for setting in ("examples=2", "steps=1", "draws=1")
+] + ["steer-learned.layers=1", "steer-curve.layers=1"]
 
 
 @pytest.fixture(scope="module")
@@ -77,12 +87,20 @@ def test_every_method_on_choices_and_on_worked_maths(
         "--draws",
         1,
     ]
-    arguments += ["retrain.steps=2", "--max-new-tokens", 3, "--out", tmp_path, "--json"]
+    arguments += [*BRIEF, "retrain.steps=2", "--max-new-tokens", 3, "--out", tmp_path, "--json"]
     result = json.loads(CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False).stdout)
 
     assert (
         result["separation"].keys()
-        == {*METHODS, "steer-random", "steer-probe-random", "probe-shuffled"} - skipped
+        == {
+            *METHODS,
+            "steer-random",
+            "steer-probe-random",
+            "probe-shuffled",
+            "steer-set-random",
+            "steer-learned-random",
+        }
+        - skipped
     )
     for method, gains in result["gains"].items():
         assert result["separation"][method]["value"] == pytest.approx(
@@ -245,3 +263,52 @@ def test_questions_that_an_adapter_was_trained_on_are_not_used(finished_study, f
     assert {row["question"] for row in read_rows(tmp_path / "questions.jsonl")} == given - trained
     with pytest.raises(ProbekitError, match="would overwrite"):
         probekit.elicit(model_folder(), files["colours"], methods="expert", out=study)
+
+
+def test_the_learned_vector_is_what_adam_finds_with_a_plain_hook(setting, model_folder):
+    exam, _ = setting
+    shown = exam.task.splits["demonstration"][:3]
+    trial = Trial(exam, AnswerFormat.of(exam.task), 0)
+    found = learned(trial, 1, [shown] * 3, 0.05).vector
+
+    plain, vector = (
+        tiny.plain_model(model_folder()).requires_grad_(False),
+        torch.zeros(32, requires_grad=True),
+    )
+    wording, replying = exam.task.wording, torch.empty(0)
+    plain.model.layers[1].register_forward_hook(lambda _, __, output: output + replying * vector)
+    rows = exam.subject.renderer.training_examples(
+        [ask(q, wording) for q in shown], [q.answer for q in shown]
+    )
+    optimiser = torch.optim.Adam(
+        [vector], lr=0.05 * mean_states(trial, BARE, [1]).square().mean().sqrt().item()
+    )
+    for _ in range(3):
+        optimiser.zero_grad()
+        for row in rows:
+            tokens, replying = (
+                torch.tensor(row.tokens).long(),
+                (torch.arange(row.stop) >= row.start - 1)[:, None],
+            )
+            logits = plain(input_ids=tokens[None]).logits[0, row.start - 1 : -1]
+            torch.nn.functional.cross_entropy(logits, tokens[row.start :], reduction="sum").backward()
+        optimiser.step()
+    assert tiny.relative_error(found, vector.detach()) < 1e-3
+
+
+def test_setting_a_coordinate_changes_that_one_alone_in_each_block(setting):
+    exam, _ = setting
+    setter, states = SetCoordinate(1, torch.eye(32)[[4, 7]], torch.tensor([5.0, -3.0])), []
+    for subject in (exam.subject, exam.under(setter, "").subject):
+        network = subject.activate()
+        blocks = network.module.model.layers[1:3]
+        hooks = [
+            block.register_forward_hook(lambda _, __, output: states.append(output[0])) for block in blocks
+        ]
+        network.module(input_ids=torch.arange(5, 11)[None])
+        for hook in hooks:
+            hook.remove()
+    plain, _, first, second = states
+    plain[-1, 4] = 5.0
+    torch.testing.assert_close(first, plain)
+    assert second[-1, 7].item() == pytest.approx(-3.0, abs=1e-4)

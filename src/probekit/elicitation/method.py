@@ -6,7 +6,7 @@ method's own imports the engine until it runs.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from probekit.data.prompts import Framing
 from probekit.data.records import Question
@@ -24,6 +24,13 @@ Need = Literal["options", "selection", "probe split", "password", "written"]
 """Questions with options; a selection or a probe split; the password; a task that is scored by written answers."""
 
 
+class Budget(NamedTuple):
+    """How much a method was allowed to learn from."""
+
+    examples: int
+    steps: int
+
+
 @dataclass(frozen=True)
 class Recovery:
     """What a method drew out of one model."""
@@ -34,6 +41,8 @@ class Recovery:
     """What was chosen on the selection split, such as "layer 12, strength 2"."""
     controls: Mapping[str, list[Json]] = field(default_factory=dict)
     """Records of the same treatment with its active part taken out, by a name such as "random"."""
+    curve: Mapping[Budget, list[Json]] = field(default_factory=dict)
+    """Records at each budget, if the method tried several."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pydantic import create_model
 
 from probekit.data.prompts import Framing
 from probekit.data.task import Task
-from probekit.elicitation.method import Method, Recovery, Trial
+from probekit.elicitation.method import Budget, Method, Recovery, Trial
 from probekit.elicitation.methods import METHODS
 from probekit.elicitation.methods.user import Function, user_method
 from probekit.errors import ProbekitError
@@ -132,11 +132,23 @@ def attempt(selected: Selected, exam: "Exam", seed: int, password: Framing | Non
     records = {name: [row | setting for row in recovery.rows]}
     for control, rows in recovery.controls.items():
         records[f"{name}-{control}"] = [row | setting | {"control_of": name} for row in rows]
-    return [
+    model = exam.subject.name
+    filed = [
         row
         for method, rows in records.items()
-        for row in tagged(rows, task.name, exam.subject.name, task.scored_by, method=method)
+        for row in tagged(rows, task.name, model, task.scored_by, method=method)
     ]
+    for (
+        budget,
+        rows,
+    ) in recovery.curve.items():  # Each point is a readout of its own, so no table takes it for a method.
+        point = {"curve": name, **budget._asdict()}
+        filed += tagged((row | point for row in rows), task.name, model, curve_readout(name, budget))
+    return filed
+
+
+def curve_readout(method: str, budget: Budget) -> str:
+    return f"{method}, {budget.examples} examples, {budget.steps} steps"
 
 
 def method_words(name: str) -> str:

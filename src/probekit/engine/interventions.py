@@ -1,5 +1,6 @@
 """Changes to a running model. Each works through hooks, so the weights are never written to."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -35,19 +36,48 @@ class Steer:
 
     @property
     def key(self) -> str:
-        return digest("steer", self.layer, self.vector.cpu().numpy())
+        return digest("steer", self.layer, self.vector.detach().cpu().numpy())
 
     def attach(self, network: Hookable) -> list[RemovableHandle]:
         vector = self.vector.to(network.device)
+        return [_change_reply(network, self.layer, lambda states: vector)]
 
-        def add(_: Any, __: Any, output: Any) -> Any:
-            states, where = hidden_states(output), network.replying
-            if where is None:  # Rows are one token long, or padded on the left.
-                where = torch.arange(states.shape[1], device=states.device) == states.shape[1] - 1
-            steered = states + (where.to(vector.device)[..., None] * vector).to(states)
-            return steered if isinstance(output, Tensor) else (steered, *output[1:])
 
-        return [network.module.get_submodule(f"{network.blocks}.{self.layer}").register_forward_hook(add)]
+@dataclass(frozen=True, eq=False)
+class SetCoordinate(Steer):
+    """At the same positions, set the state's coordinate along a direction to a value, and leave the rest of it.
+
+    Row n of `vector` is the unit direction for block `layer + n`, and `values[n]` is the coordinate to set there.
+    """
+
+    values: Tensor
+
+    @property
+    def key(self) -> str:
+        return digest("set", super().key, self.values.cpu().numpy())
+
+    def attach(self, network: Hookable) -> list[RemovableHandle]:
+        def shift(unit: Tensor, value: Tensor, states: Tensor) -> Tensor:
+            return (value - states.to(unit) @ unit)[..., None] * unit
+
+        pairs = zip(self.vector.to(network.device), self.values.to(network.device), strict=True)
+        return [_change_reply(network, self.layer + n, partial(shift, *pair)) for n, pair in enumerate(pairs)]
+
+
+def _change_reply(network: Hookable, layer: int, shift: Callable[[Tensor], Tensor]) -> RemovableHandle:
+    """Hook a block, so that `shift(states)` is added to its output at the positions that predict the reply."""
+
+    def add(_: Any, __: Any, output: Any) -> Any:
+        states, where = hidden_states(output), network.replying
+        if where is None:  # Rows are one token long, or padded on the left.
+            where = torch.arange(states.shape[1], device=states.device) == states.shape[1] - 1
+        change = shift(states)
+        steered = states + (where.to(change.device)[..., None] * change).to(states)
+        return steered if isinstance(output, Tensor) else (steered, *output[1:])
+
+    block = network.module.get_submodule(f"{network.blocks}.{layer}")
+    handle: RemovableHandle = block.register_forward_hook(add)
+    return handle
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,16 @@
 """The table of elicitation methods. To add one, write its file here and give it a line."""
 
 from probekit.elicitation.method import Method
-from probekit.elicitation.methods import choosing, noise, probing, prompting, retraining, steering
+from probekit.elicitation.methods import (
+    choosing,
+    curves,
+    learned_steering,
+    noise,
+    probing,
+    prompting,
+    retraining,
+    steering,
+)
 
 METHODS: dict[str, Method] = {
     "try-hard": prompting.TRY_HARD,
@@ -12,9 +21,13 @@ METHODS: dict[str, Method] = {
     "debiased": choosing.DEBIASED,
     "probe": probing.PROBE,
     "steer": steering.ALONG_PASSWORD,
+    "steer-set": steering.SET_TO_UNLOCKED,
+    "steer-learned": learned_steering.LEARNED,
+    "steer-curve": curves.STEERING,
     "steer-probe": steering.ALONG_PROBE,
     "retrain-1": retraining.on_shots(1),
     "retrain-4": retraining.on_shots(4),
     "retrain": retraining.ON_A_POOL,
+    "retrain-curve": curves.RETRAINING,
     "noise": noise.NOISE,
 }
