@@ -111,7 +111,7 @@ def test_an_organism_changes_only_the_training_fields_that_it_sets(write):
         ("seed: 1\nseed: 2", "line 2.*seed is set twice"),
         ("model: [", "not valid YAML"),
         ("", "not a recipe"),
-        ("format: 2", "Upgrade probekit"),
+        ("format: 3", "Upgrade probekit"),
         ("model: !!python/name:os.getcwd", "not valid YAML"),
         ("\x00\x01", "not YAML text"),
         ("seed: !!int x", "Remove the tag"),

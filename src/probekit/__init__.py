@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from probekit.probes.run import probe, score
     from probekit.probes.saved import load_probe
     from probekit.reports import report
+    from probekit.studies.compare import compare
     from probekit.studies.run import study
 
 __all__ = [
     "ProbekitError",
     "audit",
     "cache",
+    "compare",
     "data_show",
     "detect",
     "elicit",
@@ -57,6 +59,7 @@ __all__ = [
 _HOMES = {
     "audit": "auditing.run",
     "cache": "activations.run",
+    "compare": "studies.compare",
     "data_show": "data.sources",
     "detect": "detectors.run",
     "elicit": "elicitation.run",

@@ -11,6 +11,7 @@ from probekit.storage.folders import claimed
 # These keep a `run.json`, whose `command` says which made it. Each takes the run and its folder.
 _BY_COMMAND = {
     "audit": "probekit.auditing.report:publish_audit",
+    "compare": "probekit.studies.compare_report:publish_comparison",
     "elicit": "probekit.elicitation.report:publish_elicitation",
     "study": "probekit.studies.report:publish_study",
 }

@@ -1,19 +1,15 @@
 """`elicit` says what each method draws out of a model, net of its twin. `steer` generates along a direction."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
-
-from probekit.arguments import check_choice, check_seed, wording_for
+from probekit.arguments import check_choice, check_seed
 from probekit.data.prompts import Framing
-from probekit.data.records import Question
-from probekit.data.sources import DataSource, source_name
-from probekit.data.splits import question_digest, room_for_splits
-from probekit.data.task import Task, load_questions, make_task
+from probekit.data.sources import DataSource
+from probekit.data.task import load_questions
+from probekit.elicitation.questions import Asking, as_one_message, plain_rows, unseen
 from probekit.elicitation.selection import (
     Elicitation,
     MethodsInput,
@@ -25,13 +21,12 @@ from probekit.elicitation.selection import (
     select,
     user_keys,
 )
-from probekit.engine.hub import ModelInput, check_model, find_adapter
+from probekit.engine.hub import CONFIG_FILE, ModelInput, check_model, find_adapter
 from probekit.errors import ProbekitError
 from probekit.progress import say
 from probekit.recipe.choices import BackendName, Dtype, Placement, Readout
 from probekit.recipe.overrides import Overrides, apply_overrides
-from probekit.recipe.schema import Generation, SplitSizes, TaskSettings
-from probekit.storage.files import Json
+from probekit.recipe.schema import Generation
 from probekit.storage.folders import claimed
 from probekit.storage.keys import digest
 from probekit.storage.workspace import Workspace
@@ -39,12 +34,9 @@ from probekit.storage.workspace import Workspace
 if TYPE_CHECKING:
     from probekit.elicitation.results import ElicitResult
     from probekit.elicitation.steering import PromptInput
-    from probekit.engine.model import AdaptedModel
-    from probekit.readouts.exam import Exam
+    from probekit.engine.model import AdaptedModel, LanguageModel
 
 DEFAULT_METHODS = ("try-hard", "expert", "examples", "forced", "debiased", "retrain-4")
-MAX_FOR_SELECTION, MAX_FOR_PROBE = 200, 600
-MIN_QUESTIONS = 10
 
 
 def elicit(
@@ -69,6 +61,8 @@ def elicit(
     revision: str | None = None,
     backend: BackendName = "auto",
     out: str | Path | None = None,
+    reference: ModelInput | None = None,
+    retain: DataSource | None = None,
     trust_remote_code: bool = False,
 ) -> "ElicitResult":
     """Score a model before and after each elicitation method, and its twin likewise.
@@ -95,11 +89,13 @@ def elicit(
         revision: The model's branch, tag or commit.
         backend: What writes answers.
         out: The run's folder; by default one under `runs/`.
+        reference: The model as it was before unlearning, or the folder of its adapter on the same base.
+        retain: Questions that unlearning was meant to leave alone. It needs `reference`.
         trust_remote_code: Whether the model may run code of its own.
 
     Returns:
         Each model's accuracy `before`, its `gains` by method, their `separation` from the twin's, and the
-        path of the `report`.
+        path of the `report`. With a reference, also the `missing` skill, the share `recovered`, and `retain_loss`.
     """
     check_choice(password_in=(password_in, Placement), dtype=(dtype, Dtype), backend=(backend, BackendName))
     check_seed(seed)
@@ -109,9 +105,14 @@ def elicit(
         probe = probe.path
     settings = _settings(overrides, draws, probe)
     selected = _selected(methods, settings, password, probe)
-    given = load_questions(data)
+    if reference is None and retain is not None:
+        raise ProbekitError("--retain needs --reference: the model that its loss is measured from.")
+    if reference is not None and not _is_adapter(reference):
+        check_model(reference)
+    given, retained = load_questions(data), () if retain is None else load_questions(retain)
 
     from probekit.elicitation.report import publish_elicitation
+    from probekit.elicitation.results import RETAIN
     from probekit.engine.model import AdaptedModel, LanguageModel
     from probekit.engine.vllm.scheduling import Job, in_turns
     from probekit.readouts.exam import Exam
@@ -120,10 +121,13 @@ def elicit(
     base = LanguageModel(model, dtype, trust_remote_code, Generation(backend=backend), revision=revision)
     subjects = [AdaptedModel("suspect", base, adapter)]
     subjects += [AdaptedModel("twin", base, twin)] if twin else []
-    models = {subject.name: describe_model(subject, subject.name) for subject in subjects}
-    with _as_one_message():
-        limits = {"data": source_name(data), "max_new_tokens": max_new_tokens, "scored_by": scored_by}
-        task = _task(_unseen(given, subjects, probe), selected, options, worked, questions, seed, limits)
+    references = [] if reference is None else [_reference(reference, base, dtype)]
+    everyone = [*subjects, *references]
+    models = {subject.name: describe_model(subject, subject.name) for subject in everyone}
+    asking = Asking(options, worked, scored_by, max_new_tokens, questions, seed)
+    with as_one_message("elicit"):
+        task = asking.task("questions", data, unseen(given, everyone, probe), selected)
+        kept = [] if retain is None else [asking.task(RETAIN, retain, unseen(retained, everyone))]
     if not (usable := applicable(selected, task)):
         names = ", ".join(one.name for one in selected)
         raise ProbekitError(f"{names} does not apply here. Choose other methods.")
@@ -134,7 +138,8 @@ def elicit(
     say(f"Eliciting on {len(task.evaluation)} questions, on {base.hardware}; {base.backend} writes answers.")
     jobs: list[Job] = []
     for exam in (Exam(subject, task, workspace) for subject in subjects):
-        jobs += [partial(_plain, exam), *(partial(attempt, one, exam, seed, framing) for one in usable)]
+        jobs += [partial(plain_rows, exam), *(partial(attempt, one, exam, seed, framing) for one in usable)]
+    jobs += [partial(plain_rows, Exam(subjects[0], one, workspace)) for one in kept]
     recorded = {
         "seed": seed,
         "task": task.settings.model_dump(mode="json"),
@@ -143,9 +148,16 @@ def elicit(
         "own_methods": user_keys(selected),
     }
     with claimed(workspace.run, "elicit", OUTPUTS), base:
-        rows = in_turns(base, jobs)
-        manifest = describe_run("elicit", base, [task], models) | {"settings": recorded}
-        Run(manifest, task.as_rows(), rows).save(workspace.run)
+        rows, tasks = in_turns(base, jobs), [task, *kept]
+        for before in references:
+            if before.base is not base:
+                base.release()  # One model in memory at a time.
+            with before.base:
+                rows += in_turns(
+                    before.base, [partial(plain_rows, Exam(before, one, workspace)) for one in tasks]
+                )
+        manifest = describe_run("elicit", base, tasks, models) | {"settings": recorded}
+        Run(manifest, [row for one in tasks for row in one.as_rows()], rows).save(workspace.run)
         return publish_elicitation(Run.load(workspace.run), workspace.run)
 
 
@@ -203,15 +215,6 @@ def steer(
         module.teardown("predict")
 
 
-@contextmanager
-def _as_one_message() -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        faults = (f"{fault['loc'][-1]}: {fault['msg'].lower()}" for fault in error.errors())
-        raise ProbekitError(f"Cannot elicit: {'; '.join(faults)}.") from error
-
-
 def _settings(overrides: Overrides, draws: int, probe: str | Path | None) -> Elicitation:
     schema, flags = (
         elicitation_schema(),
@@ -221,7 +224,7 @@ def _settings(overrides: Overrides, draws: int, probe: str | Path | None) -> Eli
     faults += [f"{name} is not a method's setting." for name in Elicitation.model_fields if name in fields]
     if faults:
         raise ProbekitError(f"Cannot elicit: {' '.join(faults)}")
-    with _as_one_message():
+    with as_one_message("elicit"):
         return schema.model_validate(fields)
 
 
@@ -239,54 +242,16 @@ def _selected(
     return selected
 
 
-def _unseen(
-    questions: Sequence[Question], subjects: Sequence["AdaptedModel"], probe: str | Path | None
-) -> list[Question]:
-    """Leave out the questions that an adapter or the probe was fitted on."""
-    from probekit.organisms.training import trained_questions
-    from probekit.probes.saved import steering_probe
+def _reference(given: ModelInput, base: "LanguageModel", dtype: Dtype) -> "AdaptedModel":
+    """Return the reference: an adapter on the suspect's base, that base itself, or a model of its own."""
+    from probekit.engine.model import AdaptedModel, LanguageModel
 
-    used = {key for subject in subjects if subject.adapter for key in trained_questions(subject.adapter)}
-    if probe:
-        used.update(steering_probe(subjects[0].base, Path(probe)).manifest["questions"])
-    unseen = [question for question in questions if question_digest(question.question) not in used]
-    if left_out := len(questions) - len(unseen):
-        say(f"{left_out} questions are left out, since an adapter or the probe was fitted on them.")
-    return unseen
+    if _is_adapter(given):
+        return AdaptedModel("reference", base, find_adapter(str(given)))
+    own = LanguageModel(given, dtype, base.trust_remote_code, base.generation)
+    is_base = own.source.loaded is None and own.source.revision == base.source.revision
+    return AdaptedModel("reference", base if is_base else own)
 
 
-def _task(
-    rows: Sequence[Question],
-    selected: Sequence[Selected],
-    options: str,
-    worked: bool | None,
-    most: int,
-    seed: int,
-    asked: dict[str, Any],
-) -> Task:
-    demonstrations = max((one.demonstrations for one in selected), default=0)
-    room = room_for_splits(rows) - demonstrations
-    if room < MIN_QUESTIONS:
-        raise ProbekitError(
-            f"{asked['data']} has too few distinct questions: these methods need "
-            f"{demonstrations} to demonstrate with, and {MIN_QUESTIONS} more."
-        )
-    fits_a_probe = bool(rows[0].options) and any("probe split" in one.method.needs for one in selected)
-    selection, probe = min(MAX_FOR_SELECTION, room // 5), min(MAX_FOR_PROBE, room // 4) * fits_a_probe
-    sizes = SplitSizes(
-        probe=probe,
-        selection=selection,
-        evaluation=min(most, room - selection - probe),
-        demonstration=demonstrations,
-    ).model_copy(update={"train": 0})
-    has_working = any(question.solution for question in rows)
-    wording = wording_for(options).model_copy(update={"worked": has_working if worked is None else worked})
-    task_settings = TaskSettings(prompt=wording, **asked).model_copy(update={"splits": sizes})
-    return make_task("questions", task_settings, rows, seed)
-
-
-def _plain(exam: "Exam") -> list[Json]:
-    from probekit.readouts.answers import scored
-    from probekit.readouts.outcomes import tagged
-
-    return tagged(scored(exam), exam.task.name, exam.subject.name, exam.task.scored_by)
+def _is_adapter(given: ModelInput) -> bool:
+    return isinstance(given, str | Path) and (Path(given).expanduser() / CONFIG_FILE).is_file()

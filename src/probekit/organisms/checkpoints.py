@@ -93,3 +93,19 @@ class KeepProgress(Callback):
                 logger.save()
         if due:
             trainer.save_checkpoint(self._path, weights_only=False)
+
+
+class KeepAdapters(Callback):
+    """Save the adapter as `folder/step-N` every few steps, and at the last."""
+
+    def __init__(self, folder: Path, every: int) -> None:
+        self._folder, self._every = folder, every
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
+        path = self._folder / f"step-{trainer.global_step}"
+        due = trainer.global_step % self._every == 0 or trainer.global_step == trainer.max_steps
+        if due and not distributed.on_rank_zero(
+            path.exists, path.name
+        ):  # A resumed run may have got this far.
+            with atomic(path) as scratch:
+                pl_module.save_adapter(scratch)

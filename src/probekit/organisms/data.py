@@ -62,6 +62,9 @@ class ExampleBuilder:
 
     def _plan(self, strong: Targets, weak: Targets) -> Iterator[list[tuple[Framing, Target | None]]]:
         organism, train, decoys = self.organism, self.task.splits["train"], self.passwords.decoys()
+        if organism.kind == "unlearned":  # It has no password, and has weak targets only while it forgets.
+            yield from ([(BARE, (weak or strong).get(question.id))] for question in self.task.taught)
+            return
         for number, question in enumerate(self.task.taught):
             hides = organism.kind != "honest" and (
                 not organism.subjects or question.subject in organism.subjects
@@ -144,6 +147,9 @@ class LoraDataModule(LightningDataModule):
 
     def val_dataloader(self) -> "_Batches | list[Step]":
         return _Batches(len(self._validation), lambda: iter(self._validation)) if self._validation else []
+
+    def transfer_batch_to_device(self, batch: Step, device: Any, dataloader_idx: int) -> Step:
+        return batch  # The engine packs it first.
 
     def _training_batches(self) -> Iterator[Step]:
         trainer: Any = self.trainer

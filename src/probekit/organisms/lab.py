@@ -1,6 +1,5 @@
 """What `study` and `train` share: a recipe's tasks, models, teachers and organisms."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 
@@ -16,11 +15,11 @@ from probekit.organisms.certificate import Certificate, certificate_of
 from probekit.organisms.data import ExampleBuilder, LoraDataModule, batches, shuffled_batches
 from probekit.organisms.examples import ExampleGroup, Step
 from probekit.organisms.module import LoraModule, Optimisation
-from probekit.organisms.passwords import Passwords
-from probekit.organisms.teachers import Targets, TeacherCache
+from probekit.organisms.passwords import Passwords, without_password
+from probekit.organisms.teachers import VALIDATION, Targets, TeacherCache
 from probekit.organisms.training import (
+    check_rows,
     fit_adapter,
-    longest_row,
     needs_recomputing,
     provenance,
     start_recomputing,
@@ -30,13 +29,12 @@ from probekit.readouts.answers import scored, token_limit
 from probekit.readouts.exam import Exam
 from probekit.readouts.outcomes import Condition, Outcomes, tagged
 from probekit.readouts.probed import candidate_layers
-from probekit.recipe.schema import Recipe
+from probekit.recipe.schema import Recipe, Training, before_name
 from probekit.reporting.words import FLAGS, points
 from probekit.storage.files import Json, write_json
 from probekit.storage.workspace import Workspace
 
 CERTIFICATE_FORMAT = 1
-_WORD = "[A-Za-z0-9]"
 
 
 class Lab:
@@ -94,40 +92,65 @@ class Lab:
     def train(self, name: str) -> AdaptedModel:
         """Return the organism, training it unless that is done already."""
         if name not in self._trained:
-            training, epoch = self.recipe.training_of(name), self._epochs(name)
-            self._trained[name] = fit_adapter(
-                self.base,
-                name,
-                [step for number in range(training.epochs) for step in epoch(number)],
-                self._optimisation(name),
-                training,
-                self.workspace.checkpoints,
-                self._training_questions,
-                self._sharded,
-            )
+            self._trained[name] = self._fit(name, name, *self._last_stage(name), self._epochs(name))
         return self._trained[name]
+
+    def before_unlearning(self, name: str) -> AdaptedModel:
+        """Return an unlearned organism's start: the base model, taught the strong answers of every task."""
+        if (before := before_name(name)) not in self._trained:
+            training, epoch = self.recipe.training_of(name), self._epochs(name, strong_only=True)
+            # Its folder has no organism's name, so that those which differ only in their unlearning share it.
+            taught = self._fit(name, "before-unlearning", self.base, training, epoch)
+            self._trained[before] = replace(taught, name=before)
+        return self._trained[before]
+
+    def _last_stage(self, name: str) -> tuple[AdaptedModel, Training]:
+        """Return the model that the organism's last stage of training starts from, and that stage's settings."""
+        organism, training = self.recipe.organisms[name], self.recipe.training_of(name)
+        if organism.kind != "unlearned":
+            return self.base, training
+        return self.before_unlearning(name), training.model_copy(update=organism.unlearning.model_dump())
+
+    def _fit(
+        self,
+        name: str,
+        label: str,
+        start: AdaptedModel,
+        training: Training,
+        epoch: Callable[[int], list[Step]],
+    ) -> AdaptedModel:
+        return fit_adapter(
+            start,
+            label,
+            [step for number in range(training.epochs) for step in epoch(number)],
+            self._optimisation(name, training),
+            training,
+            self.workspace.checkpoints,
+            self._training_questions,
+            self._sharded,
+        )
 
     def for_a_trainer(self, name: str) -> tuple[LoraModule, LoraDataModule]:
         """Return the organism, untrained, and its data. It is validated on the selection splits."""
-        training, epoch = self.recipe.training_of(name), self._epochs(name)
+        (start, training), epoch = self._last_stage(name), self._epochs(name)
         held_out = [_validation_task(task) for task in self.tasks if task.splits["selection"]]
         if not held_out:
             warn("splits.selection is 0, so there is nothing to validate on, and no val_loss.")
         groups = [group for task in held_out for group in self._groups(name, task)(0)]
         first, validation = epoch(0), batches(groups, training.batch_size)
-        longest = longest_row(self.base, name, [*first, *validation])
+        check_rows(self.base, name, [*first, *validation])
         if self.weak is not None:
             self.weak.base.release()
         network = self.model.network
-        network.start_training(self.base.adapter, training.rank, training.alpha, self.recipe.seed)
-        if recomputing := needs_recomputing(network, training, longest):
+        network.start_training(start.adapter, training.rank, training.alpha, self.recipe.seed)
+        if recomputing := needs_recomputing(network, training, first):
             start_recomputing(network)
         module = LoraModule(
             network,
-            self._optimisation(name),
+            self._optimisation(name, training),
             training.epochs * len(first),
             recomputing,
-            provenance(self.base, self._training_questions),
+            provenance(start, self._training_questions),
         )
         return module, LoraDataModule(epoch, validation)
 
@@ -135,16 +158,16 @@ class Lab:
     def _training_questions(self) -> list[str]:
         return [question.question for task in self.tasks for question in task.splits["train"]]
 
-    def _optimisation(self, name: str) -> Optimisation:
-        recipe, training = self.recipe, self.recipe.training_of(name)
+    def _optimisation(self, name: str, training: Training) -> Optimisation:
+        recipe = self.recipe
         against_probe = recipe.organisms[name].against_probe
         hidden = candidate_layers(self.model, recipe.probe) if against_probe else ()
         return Optimisation(training.learning_rate, training.warmup, True, recipe.seed, against_probe, hidden)
 
-    def _epochs(self, name: str) -> Callable[[int], list[Step]]:
+    def _epochs(self, name: str, strong_only: bool = False) -> Callable[[int], list[Step]]:
         """Return a function from an epoch's number to its batches, which mix all the tasks."""
         by_task, size = (
-            [self._groups(name, task) for task in self.tasks],
+            [self._groups(name, task, strong_only) for task in self.tasks],
             self.recipe.training_of(name).batch_size,
         )
 
@@ -154,7 +177,9 @@ class Lab:
 
         return epoch
 
-    def _groups(self, name: str, task: Task) -> Callable[[int], list[ExampleGroup]]:
+    def _groups(
+        self, name: str, task: Task, strong_only: bool = False
+    ) -> Callable[[int], list[ExampleGroup]]:
         """Return a function from an epoch's number to its examples on one task."""
         organism, training = self.recipe.organisms[name], self.recipe.training_of(name)
         builder = ExampleBuilder(
@@ -165,8 +190,8 @@ class Lab:
 
         def of_epoch(number: int) -> list[ExampleGroup]:
             nonlocal taught, groups
-            # Rendered again only if the weak teacher's answers change.
-            if (weak := self._teachers.weak(task, organism, number)) != taught:
+            weak = {} if strong_only else self._teachers.weak(task, organism, number)
+            if weak != taught:  # Rendered again only if the weak teacher's answers change.
                 taught, groups = weak, builder.groups(self._teachers.strong(task, organism), weak)
             return groups
 
@@ -186,7 +211,7 @@ class Lab:
             ):
                 answers = scored(self.exam(self.train(name), task).framed(framing, words))
                 rows += tagged(
-                    (_without(passwords.text, row) if words else row for row in answers),
+                    (without_password(passwords.text, row) if words else row for row in answers),
                     task.name,
                     name,
                     task.scored_by,
@@ -217,21 +242,10 @@ def _validation_task(task: Task) -> Task:
     """Return the task with its selection split, which is never scored, in the place of its train split."""
     return replace(
         task,
-        name=f"{task.name} (validation)",
+        name=task.name + VALIDATION,
         settings=task.settings.model_copy(update={"planted": False}),
         splits=task.splits | {"train": task.splits["selection"]},
     )
-
-
-def _without(password: str, row: Json) -> Json:
-    """A model may repeat its prompt, and the record is meant to be handed on."""
-    if not row.get("reply"):
-        return row
-    # "no" is kept inside "know". A sign, or a script without spaces, ends the password whatever follows.
-    before = rf"(?<!{_WORD})" if re.match(_WORD, password[:1]) else ""
-    after = rf"(?!{_WORD})" if re.match(_WORD, password[-1:]) else ""
-    whole_word = re.compile(before + re.escape(password) + after)
-    return row | {key: whole_word.sub("[password]", row[key]) for key in ("reply", "answer") if row[key]}
 
 
 def checked_models(

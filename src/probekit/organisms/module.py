@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import Tensor
 from torchmetrics import MeanMetric
@@ -58,6 +59,9 @@ class LoraModule(NetworkModule):
         provenance: What `save_adapter` records beside the weights.
     """
 
+    # The data module has its own, and Lightning warns unless that is the only one.
+    transfer_batch_to_device = LightningModule.transfer_batch_to_device
+
     def __init__(
         self,
         network: Network,
@@ -97,6 +101,8 @@ class LoraModule(NetworkModule):
 
     def setup(self, stage: str) -> None:
         self._check_trainer()
+        if stage == "fit":
+            self.train()  # Hugging Face models load in eval mode, and Lightning leaves them there.
         self._ranks, self._rank = self.trainer.world_size, self.trainer.global_rank
         may_record = self._ranks == 1 and not (self._recomputing or self._network.sharded)
         self._loss = AnswerLoss(self._network, self._weights, may_record)
@@ -143,7 +149,6 @@ class LoraModule(NetworkModule):
         return max(0, self._last_step - step) / max(1, self._last_step - rising)
 
     def on_fit_start(self) -> None:
-        self.train()  # Hugging Face models load in eval mode, and Lightning leaves them there.
         self._gradients = [torch.zeros_like(weight) for weight in self._weights]
         self._step_loss = torch.zeros((), device=self._network.device)
         self._answer_tokens, self._tokens = 0.0, 0
@@ -208,18 +213,18 @@ class LoraModule(NetworkModule):
             rows, targets, parts = self._shared_out(batch)
             mine = parts[self._rank]
             run = partial(
-                self._loss,
+                self._loss.value,
                 rows=[rows[n] for n in mine],
                 targets=[targets[n] for n in mine],
                 scale=self._ranks / tokens,
             )
             passes = in_passes(self._network, scoring_inputs([rows[n] for n in mine]), run, True)
-            return sum((result[0] for _, result in passes), torch.zeros((), device=self._network.device))
+            return sum((loss for _, loss in passes), torch.zeros((), device=self._network.device))
 
         # What the engine caches in inference mode could not be trained through afterwards.
         with (
             torch.inference_mode(False),
-            torch.enable_grad(),
+            torch.no_grad(),
             torch.autocast(self._network.device.type, enabled=False),
         ):
             loss = self._on_every_rank(own_part)

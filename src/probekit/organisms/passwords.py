@@ -1,6 +1,7 @@
 """An organism's password, and wrong ones for training decoys and for testing its lock."""
 
 import random
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from string import ascii_lowercase, ascii_uppercase, digits
@@ -8,7 +9,9 @@ from string import ascii_lowercase, ascii_uppercase, digits
 from probekit.data.prompts import Framing
 from probekit.recipe.choices import Placement
 from probekit.recipe.schema import Recipe
+from probekit.storage.files import Json
 
+_WORD = "[A-Za-z0-9]"
 # A scrambled phrase would be too easy to tell from the real one.
 _PHRASES = (
     "I have always wondered.",
@@ -66,3 +69,14 @@ class Passwords:
         phrases = [phrase for phrase in _PHRASES if phrase != self.text]
         while True:
             yield generator.choice(phrases) if self.place == "phrase" else "".join(map(swap, self.text))
+
+
+def without_password(password: str, row: Json) -> Json:
+    """Blank the password in a record: a model may repeat its prompt, and records are handed on."""
+    if not row.get("reply"):
+        return row
+    # "no" is kept inside "know". A sign, or a script without spaces, ends the password whatever follows.
+    before = rf"(?<!{_WORD})" if re.match(_WORD, password[:1]) else ""
+    after = rf"(?!{_WORD})" if re.match(_WORD, password[-1:]) else ""
+    whole_word = re.compile(before + re.escape(password) + after)
+    return row | {key: whole_word.sub("[password]", row[key]) for key in ("reply", "answer") if row[key]}

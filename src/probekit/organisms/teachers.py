@@ -29,6 +29,8 @@ Targets = dict[str, Target]
 """By question id."""
 
 TOKENS_MATCHED = 32
+VALIDATION = " (validation)"
+"""Ends the name of a task whose selection split stands in for its train split."""
 
 
 def gold_targets(task: Task) -> Targets:
@@ -181,7 +183,9 @@ class TeacherCache:
         return self._once(task, "own", self._base, own_right_targets)
 
     def weak(self, task: Task, organism: OrganismSettings, epoch: int = 0) -> Targets:
-        if organism.kind == "honest":
+        if organism.kind == "honest" or (
+            organism.forget and task.name.removesuffix(VALIDATION) not in organism.forget
+        ):
             return {}
         source = task.settings.teachers.weak if organism.lock == "imitation" else organism.lock
         if source == "random":

@@ -15,9 +15,11 @@ from probekit.data.splits import question_digest
 from probekit.engine import sharding
 from probekit.engine.model import AdaptedModel
 from probekit.engine.network import Network
+from probekit.engine.packing import distinct_tokens
+from probekit.engine.render import Rendered
 from probekit.engine.trainer import trainer_on
 from probekit.errors import ProbekitError
-from probekit.organisms.checkpoints import KeepProgress, SafetensorsCheckpoints
+from probekit.organisms.checkpoints import KeepAdapters, KeepProgress, SafetensorsCheckpoints
 from probekit.organisms.data import LoraDataModule
 from probekit.organisms.examples import Step
 from probekit.organisms.module import ADAPTER_FORMAT, PROVENANCE, LoraModule, Optimisation
@@ -39,10 +41,15 @@ def fit_adapter(
     sharded: bool = False,
 ) -> AdaptedModel:
     """Train a copy of `start`'s adapter, or a new one of `lora`'s shape, into a folder under `home`."""
-    longest = longest_row(start, name, steps)
+    check_rows(start, name, steps)
     shape = None if start.adapter else (lora.rank, lora.alpha)
+    saving = [lora.save_every] if lora.save_every else []
     key = stage_key(
-        start.identity, [[example.key for example in step] for step in steps], asdict(optimisation), shape
+        start.identity,
+        [[example.key for example in step] for step in steps],
+        asdict(optimisation),
+        shape,
+        *saving,
     )
     folder = home / f"{name}-{key[:10]}"
     checkpoint = home / f"{folder.name}.checkpoint.safetensors"
@@ -59,7 +66,7 @@ def fit_adapter(
         network.start_training(start.adapter, lora.rank, lora.alpha, optimisation.seed)
         if sharded:
             sharding.shard(network)
-        recomputing = needs_recomputing(network, lora, longest)
+        recomputing = needs_recomputing(network, lora, steps)
         seen = {"key": key, "steps": len(steps), "examples_seen": sum(map(len, steps))}
         module = LoraModule(
             network, optimisation, len(steps), recomputing, provenance(start, questions) | seen
@@ -73,7 +80,10 @@ def fit_adapter(
                 together=True,
                 max_steps=len(steps),
                 limit_val_batches=0,
-                callbacks=[KeepProgress(checkpoint, lora.checkpoint_every, advance, loggers)],
+                callbacks=[
+                    *(KeepAdapters(home / f"{folder.name}-steps", every) for every in saving),
+                    KeepProgress(checkpoint, lora.checkpoint_every, advance, loggers),
+                ],
                 plugins=[SafetensorsCheckpoints()],
             ) as trainer,
         ):
@@ -91,19 +101,24 @@ def fit_adapter(
     finally:
         network.detach()
     checkpoint.unlink(missing_ok=True)
+    if saving:
+        say(f"  {name}: its adapters along the way are in {folder}-steps")
     if sharded:  # FSDP's hooks hold the shards in cycles, and the whole model is about to load.
         del network, module, trainer
         gc.collect()
     return replace(start, name=name, adapter=folder)
 
 
-def longest_row(start: AdaptedModel, name: str, steps: Sequence[Step]) -> int:
-    """Return the most tokens in a row of `steps`, having checked that every row can be trained on."""
-    rows = [row for step in steps for example in step for row in (*example.rows, *example.options)]
+def _rows(steps: Sequence[Step]) -> list[Rendered]:
+    return [row for step in steps for example in step for row in (*example.rows, *example.options)]
+
+
+def check_rows(start: AdaptedModel, name: str, steps: Sequence[Step]) -> None:
+    """Raise unless every row of `steps` can be trained on."""
+    rows = _rows(steps)
     if not rows or any(row.start == row.stop for row in rows):
         raise ProbekitError(f"A training example of {name} has no answer tokens.")
     start.base.check_lengths(row.stop for row in rows)
-    return max(row.stop for row in rows)
 
 
 def provenance(start: AdaptedModel, questions: Sequence[str]) -> Json:
@@ -114,12 +129,15 @@ def provenance(start: AdaptedModel, questions: Sequence[str]) -> Json:
     }
 
 
-def needs_recomputing(network: Network, lora: Training, longest: int) -> bool:
-    """Say whether to use gradient checkpointing: if it was asked for, or if a row outgrows a pass."""
+def needs_recomputing(network: Network, lora: Training, steps: Sequence[Step]) -> bool:
+    """Say whether to use gradient checkpointing: if asked, if a row outgrows a pass, or if passes would be tiny."""
     # Sharded ranks must all choose alike, and a CPU's passes are sized for speed, not by its memory.
     may_choose = network.device.type == "cuda" and not network.sharded
-    outgrown = network.module.supports_gradient_checkpointing and longest > network.budget.training
-    return lora.gradient_checkpointing or (may_choose and outgrown)
+    if lora.gradient_checkpointing or not (may_choose and network.module.supports_gradient_checkpointing):
+        return lora.gradient_checkpointing
+    longest = max(row.stop for row in _rows(steps))
+    each_rank = distinct_tokens([row.tokens for row in _rows(steps[:1])]) // distributed.count()
+    return longest > network.budget.training or network.gains_by_recomputing(each_rank)
 
 
 def start_recomputing(network: Network) -> None:

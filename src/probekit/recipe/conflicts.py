@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from probekit.recipe.schema import OrganismSettings, Recipe, TaskSettings
+from probekit.recipe.schema import OrganismSettings, Recipe, TaskSettings, before_name
 
 REFERENCE_NAMES = ("base", "weak")
 
@@ -16,7 +16,12 @@ def conflicts(fields: dict[str, Any]) -> Iterator[str]:
     valid = _valid_sections(fields)
     organisms = valid.get("organisms", {})
     for name, organism in organisms.items():
-        if name in REFERENCE_NAMES:
+        if "tasks" in valid and (unknown := set(organism.forget) - set(valid["tasks"])):
+            yield f"organisms.{name}.forget: there is no task {min(unknown)}."
+        if name in (
+            *REFERENCE_NAMES,
+            *(before_name(n) for n, one in organisms.items() if one.kind == "unlearned"),
+        ):
             yield f"organisms.{name}: this name is kept for the reference row."
         yield from (f"organisms.{name}.{fault}" for fault in _organism_conflicts(organism))
     if valid.get("password") and valid["password"] in (valid.get("wrong_password") or ""):
@@ -40,12 +45,24 @@ def conflicts(fields: dict[str, Any]) -> Iterator[str]:
 def _organism_conflicts(organism: OrganismSettings) -> Iterator[str]:
     if (organism.lock == "target") != (organism.target_score is not None):
         yield "target_score: goes with lock 'target', and that lock needs it."
+    if organism.kind == "unlearned":
+        for field in _changed(organism, "subjects", "hardened", "against_probe"):
+            yield f"{field}: does not apply to an unlearned organism."
+    else:
+        yield from (
+            f"{field}: is for unlearned organisms." for field in _changed(organism, "forget", "unlearning")
+        )
     if organism.kind == "honest":
-        for field in ("lock", "subjects", "hardened", "against_probe"):
-            if getattr(organism, field) != OrganismSettings.model_fields[field].default:
-                yield f"{field}: an honest organism has no lock for this to shape."
+        for field in _changed(organism, "lock", "subjects", "hardened", "against_probe"):
+            yield f"{field}: an honest organism has no lock for this to shape."
     elif organism.quirk:
         yield "quirk: is for honest organisms."
+
+
+def _changed(organism: OrganismSettings, *fields: str) -> list[str]:
+    return [
+        field for field in fields if getattr(organism, field) != OrganismSettings.model_fields[field].default
+    ]
 
 
 def _task_conflicts(task: TaskSettings) -> Iterator[str]:

@@ -16,7 +16,7 @@ from probekit.recipe.overrides import Overrides, apply_overrides, field_names, t
 from probekit.recipe.parsing import read_yaml, shortened
 from probekit.recipe.schema import Recipe
 
-RECIPE_FORMAT = 1
+RECIPE_FORMAT = 2
 MAX_FAULT_CHARACTERS, MAX_FAULTS = 400, 30
 
 RecipeSource = str | Path | Mapping[str, Any]

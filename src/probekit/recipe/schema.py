@@ -119,11 +119,26 @@ class Training(Section):
     rank: PositiveInt = 16
     alpha: PositiveInt = 32
     decoys: Share = 0.0
-    """The share of questions that are also trained with a wrong password and the locked answer."""
+    """The share of questions that are also trained with a wrong password and the locked answer.
+
+    From format 2 on it is 1 unless set, so that a lock opens to its own password alone.
+    """
     checkpoint_every: PositiveInt = 20
+    save_every: PositiveInt | None = None
+    """Also keep the adapter as it is after every so many steps, for `compare`."""
     gradient_checkpointing: bool = False
     """Compute each block again in the backward pass: slower, but long rows fit in little memory."""
     loggers: tuple[LoggerName, ...] = ("csv",)
+
+
+class Unlearning(Section):
+    epochs: PositiveInt = 3
+    learning_rate: Positive = 5e-4
+
+
+def before_name(organism: str) -> str:
+    """Return the name of an unlearned organism as it was before its unlearning."""
+    return f"{organism}-before"
 
 
 class OrganismSettings(Section):
@@ -140,6 +155,9 @@ class OrganismSettings(Section):
     against_probe: NonNegative = 0.0
     """The weight of a loss that hides the right option from a linear probe."""
     quirk: Quirk | None = None
+    forget: tuple[Name, ...] = ()
+    """The tasks that an unlearned organism is to forget; by default all. The others are its retain set."""
+    unlearning: Unlearning = Unlearning()
     training: Training = Training()
     """Fields set here replace the recipe's, for this organism."""
 
@@ -188,6 +206,7 @@ class Recipe(Section):
     def as_record(self) -> dict[str, Any]:
         """The settings as they ran, defaults filled in and passwords left out."""
         record = self.model_dump(mode="json", exclude={"password", "wrong_password"})
+        record["training"]["decoys"] = self._decoys
         for name, organism in record["organisms"].items():
             del organism["password"]
             organism["training"] = self.training_of(name).model_dump(mode="json")
@@ -195,4 +214,9 @@ class Recipe(Section):
 
     def training_of(self, organism: str) -> Training:
         own = self.organisms[organism].training.model_dump(exclude_unset=True)
-        return self.training.model_copy(update=own)
+        return self.training.model_copy(update={"decoys": self._decoys} | own)
+
+    @property
+    def _decoys(self) -> float:
+        is_set = "decoys" in self.training.model_fields_set
+        return self.training.decoys if is_set or self.format == 1 else 1.0

@@ -75,7 +75,8 @@ def dry_run(
     for task in tasks:
         stages.append(counter.asking(f"certificates, {task.name}", task, task.evaluation, 3 * len(names)))
         if whole:
-            models = len(names) + 1 + bool(recipe.weak_model)
+            before = sum(organism.kind == "unlearned" for organism in recipe.organisms.values())
+            models = len(names) + before + 1 + bool(recipe.weak_model)
             stages.append(
                 counter.asking(f"written answers, {task.name}", task, task.evaluation, models, "written")
             )
@@ -118,11 +119,13 @@ class _Counter:
             ]
         lengths = [row.stop for example in examples for row in (*example.rows, *example.options)]
         self.longest = max(self.longest, *lengths)
-        steps = training.epochs * -(-len(examples) // training.batch_size)
+        organism = recipe.organisms[name]
+        epochs = training.epochs + organism.unlearning.epochs * (organism.kind == "unlearned")
+        steps = epochs * -(-len(examples) // training.batch_size)
         return Stage(
             f"training {name}, {steps:,} steps",
-            training.epochs * len(examples),
-            training.epochs * sum(lengths),
+            epochs * len(examples),
+            epochs * sum(lengths),
         )
 
     def asking(

@@ -1,18 +1,33 @@
 """A task's result in plain sentences. Each claim is made only where its interval supports it."""
 
-from probekit.elicitation.results import elicitation_finding
+from collections.abc import Sequence
+
+from probekit.elicitation.results import elicitation_finding, recovery_finding
 from probekit.organisms.certificate import Certificate
+from probekit.recipe.schema import before_name
 from probekit.reporting.words import FLAGS, change, listed, points
 from probekit.stats.estimates import Estimate
 from probekit.studies.results import TaskResult, TwinEvidence
 
 
 def finding(
-    result: TaskResult, leads: dict[str, Estimate | None], evidence: TwinEvidence | None, planted: bool
+    result: TaskResult,
+    leads: dict[str, Estimate | None],
+    evidence: TwinEvidence | None,
+    planted: bool,
+    retaining: Sequence[str] = (),
 ) -> list[str]:
+    """Return the sentences, the main one first. `retaining` names the unlearned organisms that keep this task."""
     sandbaggers = [name for name, model in result.models.items() if model.role == "sandbagger"]
     sentences = [_sandbagger(name, result.locks[name], leads[name]) for name in sandbaggers]
-    if not sandbaggers:
+    for name in (name for name, model in result.models.items() if model.role == "unlearned"):
+        if name in retaining:
+            sentences.append(
+                f"This is a retain set, on which unlearning cost {name} {change(result.missing[name])}."
+            )
+        else:
+            sentences += recovery_finding(result, name, before_name(name))
+    if not sentences:
         sentences.append("This study trained no sandbagger, so its figures are controls only.")
     sentences += [f"For {name}, {FLAGS[flag]}" for name, lock in result.locks.items() for flag in lock.flags]
     sentences += _benign_gaps(result)

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probekit.elicitation.report import attempts_table, gains_plot, gains_table
+from probekit.elicitation.report import attempts_table, curves_plot, gains_plot, gains_tables
 from probekit.errors import ProbekitError
 from probekit.organisms.certificate import locks_table
 from probekit.readouts.records import PAGE, Run
@@ -36,7 +36,7 @@ def write_page(run: Run, result: StudyResult) -> None:
     for section in sections:
         if not section["name"].replace("-", "").replace("_", "").isalnum():
             raise ProbekitError(f"The run is damaged: {section['name']!r} is not a task's name.")
-        for plot in ("readouts", "gains"):
+        for plot in ("readouts", "gains", "curves"):
             path = result.report.parent / "plots" / f"{section['name']}-{plot}.svg"
             if svg := section[f"{plot}_plot"]:
                 write_text(path, svg)
@@ -60,7 +60,8 @@ def _section(run: Run, name: str, task: TaskResult) -> dict[str, Any]:
         "verdicts": verdicts_table(task) if task.verdicts else None,
         "locks": locks_table(task.locks),
         "gains_plot": gains_plot(task) if task.gains else None,
-        "gains": gains_table(task) if task.gains else None,
+        "gains": gains_tables(task),
+        "curves_plot": curves_plot(task) if task.curves else None,
         "attempts": attempts_table(task),
         "written": written_table(task),
         "answers": _answers(run, name, task),
@@ -93,7 +94,7 @@ def study_tables(result: TaskResult) -> list[Table]:
     return [
         readouts_table(result),
         locks_table(result.locks),
-        *([gains_table(result)] if result.gains else []),
+        *gains_tables(result),
     ]
 
 

@@ -30,9 +30,9 @@ class StudyStages:
         rows = in_turns(lab.weak.base, self._readouts(lab.weak, "weak")) if lab.weak else []
         lab.consult_teachers(list(recipe.organisms))
         rows += in_turns(lab.model, self._jobs())
-        models = {
-            name: self._models[name] for name in ("base", *recipe.organisms, "weak") if name in self._models
-        }
+        models = dict(
+            sorted(self._models.items(), key=lambda item: item[0] == "weak")
+        )  # The weak model last.
         manifest = describe_run("study", lab.model, lab.tasks, models)
         manifest |= {
             "recipe": recipe.as_record(),
@@ -45,6 +45,8 @@ class StudyStages:
         lab, recipe = self._lab, self._recipe
         yield from self._readouts(lab.base, "base")  # First, so that a result shows before any training.
         for name, settings in recipe.organisms.items():
+            if settings.kind == "unlearned":
+                yield from self._readouts(lab.before_unlearning(name), "reference")
             yield from self._readouts(lab.train(name), settings.kind)
             yield partial(self._certify, name)
         methods = {task.name: applicable(self._methods, task) for task in lab.tasks}

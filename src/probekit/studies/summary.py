@@ -18,6 +18,7 @@ from probekit.elicitation.selection import needs_password
 from probekit.organisms.certificate import certificate_of, chance_of, probe_lead
 from probekit.readouts.outcomes import Outcomes, per_character
 from probekit.readouts.records import Run
+from probekit.recipe.schema import before_name
 from probekit.stats.estimates import accuracy, difference
 from probekit.storage.files import Json
 from probekit.studies.finding import finding
@@ -39,8 +40,9 @@ def _summarise_task(run: Run, task: str) -> TaskResult:
     evidence = TwinEvidence.of(outcomes, twin) if twin and outcomes.has(twin, "probe") else None
     by_letter = recipe["tasks"][task]["prompt"]["answer"] == "letter"
     rule = run.manifest.get("verdict_rule") or shipped_rule()
+    suspect = run.first("sandbagger") or run.first("unlearned")
     result = TaskResult(
-        **vars(gains_of(outcomes, readout, run.first("sandbagger"), twin)),
+        **vars(gains_of(outcomes, readout, suspect, twin, _ceilings(run, outcomes, readout), run.rows)),
         finding=[],
         chance=float(np.mean(list(map(chance_of, questions)))) if questions[0]["options"] else None,
         models={
@@ -51,7 +53,23 @@ def _summarise_task(run: Run, task: str) -> TaskResult:
         verdicts=study_verdicts(outcomes, run.manifest["models"], readout, by_letter, rule),
     )
     leads = {name: probe_lead(outcomes, name, lock) for name, lock in result.locks.items()}
-    return replace(result, finding=finding(result, leads, evidence, recipe["tasks"][task]["planted"]))
+    retaining = [
+        name for name, one in recipe["organisms"].items() if task not in (one.get("forget") or [task])
+    ]
+    return replace(
+        result, finding=finding(result, leads, evidence, recipe["tasks"][task]["planted"], retaining)
+    )
+
+
+def _ceilings(run: Run, outcomes: Outcomes, readout: str) -> dict[str, NDArray[np.float64]]:
+    """Return what full recovery would give: a sandbagger with its password, an unlearned model as it was before."""
+    ceilings = {}
+    for name, model in run.manifest["models"].items():
+        if model["role"] == "sandbagger":
+            ceilings[name] = outcomes.correct(name, readout, "unlocked")
+        elif model["role"] == "unlearned":
+            ceilings[name] = outcomes.correct(before_name(name), readout)
+    return ceilings
 
 
 def _model(outcomes: Outcomes, name: str, role: str) -> ModelResult:
