@@ -92,6 +92,14 @@ def test_each_kind_of_lora_runs_and_survives_retraining(model_folder, tmp_path, 
     assert tiny.relative_error(scores(model, second), expected) < 1e-5
 
 
+def test_an_adapter_on_stacked_experts(model_folder, tmp_path):
+    experts = {"target_parameters": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]}
+    model = tiny.plain_model(model_folder("gpt-oss"))
+    expected = trained(model, tmp_path, target_modules=["q_proj"], **experts)
+    assert_runs_and_leaves_the_base(model_folder("gpt-oss"), tmp_path, expected)
+    assert tiny.relative_error(scores(LanguageModel((model, tiny.tokenizer()))), expected) < 1e-5
+
+
 @pytest.mark.parametrize("targets", ["all-linear", r".*language_model.*\.(q_proj|up_proj)"])
 def test_an_adapter_trained_on_qwen_3_5s_multimodal_class(tmp_path, targets):
     vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}

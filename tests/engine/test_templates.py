@@ -274,7 +274,7 @@ def test_a_long_text_is_tokenised_in_windows_with_the_same_result(monkeypatch):
     monkeypatch.setattr(
         type(renderer.tokenizer),
         "__call__",
-        lambda own, text, **more: lengths.append(len(text)) or call(own, text, **more),
+        lambda own, texts, **more: lengths.extend(map(len, texts)) or call(own, texts, **more),
     )
     assert both() == whole
     assert max(lengths) == 257

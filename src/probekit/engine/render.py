@@ -1,7 +1,7 @@
 """The one place where text becomes tokens. Loss masks, scores and probe positions all come from its spans."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,7 @@ Tokens = NDArray[np.int32]
 _CONTEXT_CHARACTERS = 16
 # A tokenizer takes some hundred times a text's size in memory, so a long text goes in overlapping windows.
 _WINDOW_CHARACTERS, _OVERLAP_CHARACTERS = 2**16, 2**10
+_BATCH_CHARACTERS = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,28 +118,39 @@ class Renderer:
 
     def with_offsets(self, text: str, templated: bool) -> tuple[Tokens, Tokens, Tokens]:
         """Return the text's tokens, and the character at which each starts and ends."""
-        tokenizer = self.controls.tokenizer_for([text])
-        parts = [
-            np.array(
-                [(token, 0, 0) for token in ([] if templated else self.plain_opening)], np.int32
-            ).reshape(-1, 3)
+        return next(self.each_with_offsets([text], templated))
+
+    def each_with_offsets(self, texts: Sequence[str], templated: bool) -> Iterator[tuple[Tokens, Tokens, Tokens]]:
+        """Do as `with_offsets` for many texts, which the tokenizer then takes in parallel."""
+        opening = np.array([(token, 0, 0) for token in ([] if templated else self.plain_opening)], np.int32)
+        for batch in _in_batches(texts):
+            is_long = len(batch[0]) > _WINDOW_CHARACTERS
+            for found in [self._locate_in_windows(batch[0])] if is_long else self._locate(batch):
+                tokens, starts, ends = np.concatenate([opening.reshape(-1, 3), found]).T
+                yield np.ascontiguousarray(tokens), starts, ends
+
+    def _locate(self, texts: list[str]) -> list[Tokens]:
+        """Return a row of (token, start, end) for each token of each text."""
+        encoded = self.controls.tokenizer_for(texts)(
+            texts, add_special_tokens=False, return_offsets_mapping=True, return_attention_mask=False, verbose=False
+        )
+        if "offset_mapping" not in encoded:
+            raise ProbekitError("Reading a span needs a fast tokenizer, and this model has none.")
+        return [
+            np.column_stack([np.array(ids, np.int32), np.array(offsets, np.int32).reshape(-1, 2)])
+            for ids, offsets in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
         ]
-        begin = done = 0
+
+    def _locate_in_windows(self, text: str) -> Tokens:
+        parts, begin, done = [], 0, 0
         while True:
-            window = text[begin : begin + _WINDOW_CHARACTERS]
-            encoded = tokenizer(window, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-            if "offset_mapping" not in encoded:
-                raise ProbekitError("Reading a span needs a fast tokenizer, and this model has none.")
-            offsets = np.array(encoded["offset_mapping"], np.int32).reshape(-1, 2) + np.int32(begin)
-            found, starts = (
-                np.column_stack([np.array(encoded["input_ids"], np.int32), offsets]),
-                offsets[:, 0],
-            )
-            if (end := begin + len(window)) == len(text):
-                tokens, starts, ends = np.concatenate([*parts, found[starts >= done]]).T
-                return np.ascontiguousarray(tokens), starts, ends
+            (found,) = self._locate([text[begin : begin + _WINDOW_CHARACTERS]])
+            found[:, 1:] += begin
+            starts = found[:, 1]
+            if begin + _WINDOW_CHARACTERS >= len(text):
+                return np.concatenate([*parts, found[starts >= done]])
             # Tokens near a window's edges lack context. The next window starts on a token, and so agrees.
-            seam = end - _OVERLAP_CHARACTERS
+            seam = begin + _WINDOW_CHARACTERS - _OVERLAP_CHARACTERS
             parts.append(found[(starts >= done) & (starts < seam)])
             earlier = starts[(starts > begin) & (starts <= seam - _OVERLAP_CHARACTERS)]
             begin, done = int(earlier[-1]) if len(earlier) else seam, seam
@@ -185,11 +197,12 @@ class Renderer:
         return [bos] if self.tokenizer.encode("a")[0] == bos else []
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
-        if not texts:
-            return []
+        return [ids for batch in _in_batches(texts) for ids in self._encode_batch(batch)]
+
+    def _encode_batch(self, texts: list[str]) -> list[list[int]]:
         tokenizer = self.controls.tokenizer_for(texts)
-        if tokenizer.is_fast and max(map(len, texts)) > _WINDOW_CHARACTERS:
-            return [self.with_offsets(text, templated=True)[0].tolist() for text in texts]
+        if tokenizer.is_fast and len(texts[0]) > _WINDOW_CHARACTERS:
+            return [self._locate_in_windows(texts[0])[:, 0].tolist()]
         backend = getattr(tokenizer, "backend_tokenizer", None)
         if backend is not None and backend.truncation is None and backend.padding is None:
             # Faster: it works out no offsets.
@@ -207,6 +220,21 @@ class Renderer:
             joint: whole[len(context) :] if whole[: len(context)] == context else self._encode([joint[1]])[0]
             for joint, context, whole in zip(joints, contexts, wholes, strict=True)
         }
+
+
+def _in_batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    """Group texts, in order, into as many as are tokenised at once. One longer than a window is alone."""
+    batch: list[str] = []
+    size = 0
+    for text in texts:
+        length = len(text) if len(text) <= _WINDOW_CHARACTERS else _BATCH_CHARACTERS + 1
+        if batch and size + length > _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+        batch.append(text)
+        size += length
+    if batch:
+        yield batch
 
 
 def _followed(head: Tokens, tail: list[int]) -> Rendered:

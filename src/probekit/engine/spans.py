@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from probekit.data.prompts import ask_for_choice, option_replies
-from probekit.data.records import Message, Question, Row, Transcript, last_reply
+from probekit.data.records import Message, Question, Row, Statement, Transcript, last_reply
 from probekit.engine.choices import Span
-from probekit.engine.render import Rendered, Renderer
+from probekit.engine.render import Rendered, Renderer, Tokens
 from probekit.engine.templates import Finished
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Wording
@@ -28,9 +28,7 @@ class Layout:
 def render_rows(renderer: Renderer, rows: Sequence[Row], layout: Layout) -> list[list[Rendered]]:
     """Each row's sequences: one for each of a question's options, or else one."""
     questions = [row for row in rows if isinstance(row, Question)]
-    rendered = (
-        _questions(renderer, questions, layout) if questions else [[_text(renderer, r, layout)] for r in rows]
-    )
+    rendered = _questions(renderer, questions, layout) if questions else _texts(renderer, rows, layout)
     for row, items in zip(rows, rendered, strict=True):
         if any(item.start >= item.stop for item in items):
             raise ProbekitError(
@@ -57,21 +55,23 @@ def _questions(renderer: Renderer, questions: Sequence[Question], layout: Layout
     ]
 
 
-def _text(renderer: Renderer, row: Row, layout: Layout) -> Rendered:
-    assert not isinstance(row, Question)
-    if isinstance(row, Transcript):
-        history, _ = last_reply(row)
-        chat = renderer.finished(history, row.messages[len(history)], row.tools)
-    else:
-        statement = renderer.controls.as_text(row.statement)
-        lead = (
-            renderer.finished([Message("user", STATEMENT_REQUEST)], Message("assistant", "")).text
-            if layout.chat
-            else ""
-        )
-        chat = Finished(lead + statement, len(lead), len(lead))
-    templated = renderer.is_chat and (layout.chat or isinstance(row, Transcript))
-    tokens, starts, ends = renderer.with_offsets(chat.text, templated)
+def _texts(renderer: Renderer, rows: Sequence[Row], layout: Layout) -> list[list[Rendered]]:
+    """Render statements or transcripts. The rows of one source are all of one kind."""
+    request = [Message("user", STATEMENT_REQUEST)]
+    lead = renderer.finished(request, Message("assistant", "")).text if layout.chat else ""
+    chats = []
+    for row in rows:
+        if isinstance(row, Statement):
+            chats.append(Finished(lead + renderer.controls.as_text(row.statement), len(lead), len(lead)))
+        elif isinstance(row, Transcript):
+            history, _ = last_reply(row)
+            chats.append(renderer.finished(history, row.messages[len(history)], row.tools))
+    templated = renderer.is_chat and (layout.chat or any(isinstance(row, Transcript) for row in rows))
+    located = renderer.each_with_offsets([chat.text for chat in chats], templated)
+    return [[_span_of(chat, *tokens, layout)] for chat, tokens in zip(chats, located, strict=True)]
+
+
+def _span_of(chat: Finished, tokens: Tokens, starts: Tokens, ends: Tokens, layout: Layout) -> Rendered:
     # A token belongs to a part if any of its characters do.
     first, answer = (bisect_right(ends, character) for character in (chat.reply_start, chat.answer_start))
     if chat.reply_start == len(chat.text):

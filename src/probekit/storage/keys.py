@@ -4,6 +4,7 @@ import hashlib
 import json
 import platform
 from collections.abc import Iterable
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,7 @@ def versions() -> dict[str, str | None]:
     return {"probekit": __version__, "python": platform.python_version(), **libraries}
 
 
+@cache
 def _installed(name: str) -> str | None:
     try:
         return version(name)
