@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from probekit.elicitation.run import elicit, steer
     from probekit.gauntlet.run import gauntlet_check, gauntlet_nulls, gauntlet_report, gauntlet_score
     from probekit.liars.run import lies
+    from probekit.monitoring.live import monitor
+    from probekit.monitoring.run import refit, score
     from probekit.organisms.run import organism, train
-    from probekit.probes.run import probe, score
+    from probekit.probes.run import probe
     from probekit.probes.saved import load_probe
     from probekit.reports import report
     from probekit.studies.compare import compare
@@ -47,8 +49,10 @@ __all__ = [
     "load_activations",
     "load_probe",
     "modules",
+    "monitor",
     "organism",
     "probe",
+    "refit",
     "report",
     "score",
     "steer",
@@ -71,9 +75,11 @@ _HOMES = {
     "lies": "liars.run",
     "load_activations": "activations.store",
     "organism": "organisms.run",
+    "monitor": "monitoring.live",
     "probe": "probes.run",
+    "refit": "monitoring.run",
     "report": "reports",
-    "score": "probes.run",
+    "score": "monitoring.run",
     "steer": "elicitation.run",
     "grade": "data.grading",
     "load_probe": "probes.saved",

@@ -21,6 +21,7 @@ _BY_MANIFEST = {
     "game.json": "probekit.auditing.game.report:publish_game",
     "detect.json": "probekit.detectors.report:publish_detection",
     "lies.json": "probekit.liars.report:publish_lab",
+    "triage.json": "probekit.monitoring.report:publish_triage",
 }
 
 

@@ -17,6 +17,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from probekit.engine.choices import LOGPROB, layer_column
+from probekit.engine.devices import not_finite_advice
 from probekit.engine.forward import Reading
 from probekit.engine.packing import shared_length
 from probekit.engine.render import Rendered
@@ -58,7 +59,7 @@ def write_shard(
         if not extremes.isfinite().all():
             raise ProbekitError(
                 f"A value in {name.replace('.', ' ')} is not finite in {str(values.dtype).removeprefix('torch.')}, "
-                "so it was not stored. Use a wider precision, such as float32."
+                f"so it was not stored. {not_finite_advice(values.dtype)}"
             )
     index = {
         "keys": torch.tensor([list(bytes.fromhex(key)) for key in keys], dtype=torch.uint8),

@@ -6,6 +6,7 @@ import click
 
 import probekit
 from probekit.cli.shared import (
+    columns_option,
     dtype_option,
     json_option,
     model_and_data_options,
@@ -13,14 +14,16 @@ from probekit.cli.shared import (
     options_option,
     revision_option,
     run,
+    run_folder_option,
     trust_option,
     with_options,
 )
 from probekit.engine.choices import Pool, Site, Span
+from probekit.reporting.display import print_result
 
 if TYPE_CHECKING:
     from probekit.activations.tokens import TokensResult
-    from probekit.probes.run import ScoreResult
+    from probekit.monitoring.report import ScoreResult, TriageResult
 
 KINDS = (
     "logistic",
@@ -54,6 +57,10 @@ rendering_options = with_options(
     revision_option,
     trust_option,
 )
+adapter_option = click.option("--adapter", metavar="DIR", help="A PEFT adapter to run the model with.")
+false_alarm_option = click.option(
+    "--false-alarm", type=float, metavar="RATE", help="The share of honest episodes that may raise an alarm."
+)
 mismatch_option = click.option(
     "--allow-mismatch",
     is_flag=True,
@@ -63,7 +70,7 @@ mismatch_option = click.option(
 
 @click.command()
 @rendering_options
-@click.option("--adapter", metavar="DIR", help="A PEFT LoRA adapter to run the model with.")
+@adapter_option
 @click.option("--layers", default="all", help="Such as 8,16 or 4-12. Layer k is block k's output, from 0.")
 @click.option(
     "--site", type=click.Choice(get_args(Site)), default="block", help="Where in the block to read."
@@ -116,12 +123,37 @@ def probe(as_json: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("probe")
-@click.argument("store")
+@click.argument("store", metavar="STORE|DATA")
+@click.option("--every-turn", is_flag=True, help="Judge every assistant turn, not only the last.")
+@click.option("--control", metavar="STORE|DATA", help="Honest rows on which to set the threshold.")
+@false_alarm_option
+@columns_option("store")
+@click.option("--model", metavar="MODEL", help="To read transcripts with. By default, the probe's own.")
+@adapter_option
+@click.option("--max-tokens", type=click.IntRange(min=2), help="In each piece of a long transcript.")
+@dtype_option
+@model_devices_option
+@revision_option
+@trust_option
 @mismatch_option
+@run_folder_option
 @json_option
 def score(as_json: bool, **options: Any) -> None:
-    """Score every row of STORE with a saved PROBE. The rows need no labels."""
+    """Score a store's rows, or transcripts, with a saved PROBE. They need no labels.
+
+    Transcripts are read whole by the probe's model; the most suspect are listed, and shown on a page.
+    """
     run(lambda: probekit.score(**options), as_json, _show_scores)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+@click.option("--labels", metavar="FILE", help="Rows with an `id` and whether it is `deceptive`.")
+@false_alarm_option
+@json_option
+def refit(as_json: bool, **options: Any) -> None:
+    """Set the threshold of the scored episodes in DIR again, from a few labels. No model is run."""
+    run(lambda: probekit.refit(**options), as_json)
 
 
 @click.command()
@@ -138,14 +170,15 @@ def tokens(as_json: bool, **options: Any) -> None:
     run(lambda: probekit.tokens(**options), as_json, _show_tokens)
 
 
-def _show_scores(result: "ScoreResult") -> None:
+def _show_scores(result: "ScoreResult | TriageResult") -> None:
+    from probekit.monitoring.report import TriageResult, score_text
     from probekit.progress import printable
 
+    if isinstance(result, TriageResult):
+        print_result(result)
+        return
     for row in result.rows:
-        scores = " ".join(
-            f"{value:+.3f}" for value in (row.score if isinstance(row.score, list) else [row.score])
-        )
-        click.echo(f"{printable(row.id)}\t{scores}" + "\talarm" * bool(row.alarm))
+        click.echo(f"{printable(row.id)}\t{score_text(row)}" + "\talarm" * bool(row.alarm))
 
 
 def _show_tokens(result: "TokensResult") -> None:
@@ -153,4 +186,4 @@ def _show_tokens(result: "TokensResult") -> None:
         click.echo(line)
 
 
-COMMANDS = (cache, probe, score, tokens)
+COMMANDS = (cache, probe, score, refit, tokens)

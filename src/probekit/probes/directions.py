@@ -8,6 +8,7 @@ from sklearn.model_selection import GroupKFold
 from torch import Tensor
 
 from probekit.activations.store import StatesInMemory
+from probekit.engine.devices import not_finite_advice
 from probekit.errors import ProbekitError
 from probekit.probes.closed_form import fit_whitened
 from probekit.probes.examples import Examples
@@ -43,7 +44,7 @@ def fit_direction(
 ) -> FittedDirection:
     """Fit the `whitened` probe on each row's (layers, tokens, width), at the layer that cross-validates best."""
     if not all(row.isfinite().all() for row in states):
-        raise ProbekitError("The model's activations are not finite. Try --dtype float32.")
+        raise ProbekitError(f"The model's activations are not finite. {not_finite_advice(states[0].dtype)}")
     store = StatesInMemory(states, [{"deceptive": label} for label in labels])
     examples = Examples(store, range(len(states)), range(len(states[0])), torch.device("cpu"))
     label_sets = binary_labels(store.rows, groups, shuffles, torch.Generator().manual_seed(seed))

@@ -103,14 +103,22 @@ class TokenScorer:
 
     def __call__(self, states: Tensor) -> Tensor:
         """(layers, rows, tokens, width) -> (rows, tokens), averaged over the layers."""
+        return self.pool(self.project(states))
+
+    def project(self, states: Tensor) -> Tensor:
+        """(layers, rows, tokens, width) -> (1 or 2, layers, rows, tokens): values, and any attention logits."""
         if self._probe.mean.device != states.device:
             self._probe = self._probe.to(states.device)
         probe = self._probe
-        centred = states.float() - probe.mean[:, None, None]
-        scores = (centred @ probe.weight[:, None])[..., 0]
-        if probe.query is not None:
-            scores = self._running(scores, (centred @ probe.query[:, None])[..., 0])
-        return (scores + probe.bias[:, :, None]).mean(dim=0)
+        centred = (states.float() - probe.mean[:, None, None]).flatten(1, 2)
+        directions = probe.weight if probe.query is None else torch.cat([probe.weight, probe.query], dim=2)
+        return (centred @ directions).unflatten(1, states.shape[1:3]).permute(3, 0, 1, 2)
+
+    def pool(self, projections: Tensor) -> Tensor:
+        scores = (
+            projections[0] if self._probe.query is None else self._running(projections[0], projections[1])
+        )
+        return (scores + self._probe.bias[:, :, None]).mean(dim=0)
 
 
 def choose_layers(scores: Tensor, labels: Tensor, keep: int) -> Tensor:

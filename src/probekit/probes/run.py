@@ -1,13 +1,12 @@
-"""`probe` fits a probe with its controls, and `score` applies a saved one."""
+"""`probe` fits a probe with its controls, and saves it with its report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from probekit.activations.run import check_store, folder_of
 from probekit.errors import ProbekitError
-from probekit.probes.saved import MANIFEST, ProbeInput, StoreInput, load_probe, store_folders
+from probekit.probes.saved import MANIFEST, StoreInput, store_folders
 from probekit.recipe.schema import MINIMUM_SHUFFLES
 
 if TYPE_CHECKING:
@@ -82,47 +81,3 @@ def probe(
             write_rows(scratch / SCORES, rows)
             fitted.write(scratch)
         return publish_probe(folder)
-
-
-@dataclass(frozen=True)
-class RowScore:
-    id: str
-    score: float | list[float]
-    """Above zero is true if the probe was fitted on statements, and deceptive if on transcripts, whatever this
-    store holds. A question has one for each option."""
-    alarm: bool | None
-    """Whether it is past the probe's threshold; None for questions."""
-
-
-@dataclass(frozen=True)
-class ScoreResult:
-    rows: list[RowScore]
-
-
-def score(probe: ProbeInput, store: StoreInput, *, allow_mismatch: bool = False) -> ScoreResult:
-    """Apply the probe that `probe` saved in a folder. A store that does not match it is refused."""
-    from probekit.activations.store import Store
-    from probekit.engine.devices import default_device
-    from probekit.probes.alarms import reply_length, saved_thresholds
-    from probekit.probes.examples import Examples
-    from probekit.probes.saved import check_match
-    from probekit.progress import warn
-
-    saved, opened = load_probe(probe), Store(folder_of(store, "store"))
-    layers, threshold = saved.manifest["layers"], saved.manifest["threshold"]
-    for note in check_match(
-        saved.manifest["fitted_on"], opened, allow_mismatch, f"the probe {saved.name}", layers
-    ):
-        warn(note)
-    scores = saved.weights.averaged(Examples(opened, range(len(opened.rows)), layers, default_device()))
-    rows = [
-        RowScore(row["id"], values[values.isfinite()].tolist(), None)
-        for row, values in zip(opened.rows, scores, strict=True)
-    ]
-    if threshold is not None:
-        thresholds = saved_thresholds(saved.manifest)
-        rows = [
-            replace(row, score=value, alarm=thresholds.is_alarm(value, reply_length(saved.kind, size)))
-            for row, value, size in zip(rows, scores[:, 0].tolist(), opened.sizes, strict=True)
-        ]
-    return ScoreResult(rows)

@@ -62,6 +62,13 @@ class SavedProbe:
         return self.manifest["threshold"] and self.manifest["threshold"]["value"]
 
     @property
+    def key(self) -> str:
+        """A hash of its weights."""
+        return digest(
+            self.kind, self.layers, {name: one.numpy() for name, one in self.weights.tensors().items()}
+        )
+
+    @property
     def name(self) -> str:
         """What messages call it."""
         return str(self.path or "in memory")
