@@ -26,8 +26,8 @@ test-vllm: $(UV)
 	$(CPU_VLLM) .venv-vllm/bin/pytest tests/real_vllm
 
 lint: install
-	.venv/bin/ruff check src tests benchmarks cli.py
-	.venv/bin/ruff format --check src tests benchmarks cli.py
+	.venv/bin/ruff check src tests benchmarks examples cli.py
+	.venv/bin/ruff format --check src tests benchmarks examples cli.py
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 

@@ -70,10 +70,8 @@ def fields(hint, path):
 def results():
     yield from fields(classes()["Estimate"], "estimate")
     for name, function in callables().items():
-        hint = inspect.signature(function).return_annotation
-        hint = classes().get(hint) if isinstance(hint, str) else hint
-        if getattr(hint, "__name__", "").endswith("Result"):
-            yield from fields(hint, f"{name}()")
+        for result in re.findall(r"\w+Result\b", str(inspect.signature(function).return_annotation)):
+            yield from fields(classes()[result], f"{name}()")
 
 
 def surface():
