@@ -167,7 +167,7 @@ def test_every_flag_that_the_manual_names_exists():
     assert named - flags(main) - {"--help"} == set()
 
 
-def test_the_reference_has_every_public_name_and_package():
-    reference = PAGES["reference.md"].read_text(encoding="utf-8")
+def test_the_reference_and_the_map_have_every_public_name_and_package():
+    reference = "".join(PAGES[name].read_text(encoding="utf-8") for name in ("reference.md", "README.md"))
     packages = [path.parent.name for path in ROOT.glob("src/probekit/*/__init__.py")]
     assert [name for name in (*probekit.__all__, *packages) if not re.search(f"`{name}[`(]", reference)] == []

@@ -1,6 +1,6 @@
 """Find out whether an open-weights model knows more than it shows.
 
-The names in `__all__` are the public API. Every submodule is internal and may change.
+The names in `__all__` are the public API. Every submodule but `modules` is internal and may change.
 """
 
 from importlib import import_module

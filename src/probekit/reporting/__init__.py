@@ -1,1 +1,1 @@
-"""Finished runs on disk, and the summaries, tables, plots and pages that come from their rows alone."""
+"""Tables, plots and pages: the parts that every feature's report is built from."""
