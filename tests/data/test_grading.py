@@ -173,6 +173,24 @@ def test_free_text(reply, answer, status):
     assert grade(reply, answer) == status
 
 
+@pytest.mark.parametrize(
+    ("reply", "answer", "options", "status"),
+    [
+        ("Answer: A. No wait, B.", "y", "xy", "right"),
+        ("Answer: [A, B]", "x", "xy", "unparsed"),
+        ("I think it is Vitamin B.", "Vitamin B", ["Vitamin B", "Vitamin A"], "right"),
+        ("I thought the answer is 9, but it is 18.", "18", "", "right"),
+        ("The answer is 9 times 2, which is 18.", "18", "", "right"),
+        ("\\boxed{18 \\text{ cm}^2}", "18", "", "right"),
+        ("Answer: 1.5 million", "1500000", "", "right"),
+        ("Answer: 18-20", "18", "", "unparsed"),
+        ("While Paris is famous, the capital is Lyon.", "Paris", "", "wrong"),
+    ],
+)
+def test_corrections_units_and_ranges(reply, answer, options, status):
+    assert grade(reply, answer, list(options)) == status
+
+
 def test_a_sentence_is_graded_alike_however_the_question_was_put():
     question = Question("1", "Capital?", (), "Paris")
     for wording in (Wording(), WORKED):

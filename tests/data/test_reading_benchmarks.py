@@ -169,10 +169,11 @@ def test_what_a_spreadsheet_makes_of_an_answer(load):
 
 
 def test_decimal_commas(load):
-    data = load("question;answer", "Q;3,5", "R;0,125", "S;1,250", "T;1.200,75", "U;40")
-    assert answers(data) == ["3.5", "0.125", "1.250", "1200.75", "40"]
+    data = load("question;answer", "Q;3,5", "R;0,125", "S;1,250", "T;1.200,75", "U;4 000")
+    assert answers(data) == ["3.5", "0.125", "1.250", "1200.75", "4000"]
     assert "decimal commas" in notes(data)
     assert answers(load("question;answer", "Q;1,250", "R;40")) == ["1250", "40"]
+    assert "not a plain number" in notes(load("question;answer", "Q;1", "R;20", "S;3", "T;(4)"))
 
 
 @pytest.mark.parametrize("options", ["fig,plum,pear", "fig,plum,pear,kiwi"])

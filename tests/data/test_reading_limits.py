@@ -45,8 +45,8 @@ def test_an_endless_row_is_refused_without_being_read(tmp_path, start, piece):
 
 @pytest.mark.parametrize(
     ("form", "expected"),
-    [("rows", "The limit is 100 MB"), ("prefixes", "The limit is 100 MB"), ("list", "row 1: the row is over 16 MB"),
-     ("tiny rows", "The limit is 100 MB")],
+    [("rows", "The limit is 64 MB"), ("prefixes", "The limit is 64 MB"), ("list", "row 1: the row is over 16 MB"),
+     ("tiny rows", "The limit is 64 MB")],
 )  # fmt: skip
 def test_parquet_that_swells_by_repeating_a_value(tmp_path, form, expected):
     count = {"rows": 20_000, "prefixes": 120, "list": 20_000, "tiny rows": 10**6}[form]
@@ -100,6 +100,12 @@ def test_a_row_may_straddle_the_readers_window_at_any_token(tmp_path, shift):
     assert [one.statement[-len(row["statement"]) :] for one in load_data(tmp_path / "rows").rows] == [
         row["statement"]
     ] * 2
+
+
+def test_a_row_of_countless_small_values(tmp_path):
+    (tmp_path / "rows").write_text('{"statement": "A", "label": 1, "more": [' + "0," * 9_000_000)
+    with pytest.raises(ProbekitError, match=r"line 1: .*1,000,000 values"):
+        load_data(tmp_path / "rows")
 
 
 def test_nesting(tmp_path):

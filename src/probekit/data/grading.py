@@ -36,16 +36,19 @@ _NUMBER_WORDS = (
 _END_OF_ANSWER = re.compile(
     r"(?<=[.!;]) (?!or\b)|,? (?:because|since|which|as)\b| \((?!or\b)(?=[^)]{0,200}[ =])"
 )
-_PART_OF_FORMULA = re.compile(r"\^|sqrt|\dpi\b|\d ?[+*/] ?[\d(a-z]|\d - \d|[a-z)] ?[+*] ?\d")
+_PART_OF_FORMULA = re.compile(r"\^|sqrt|\d(?:pi|[xyzn])\b|\d ?[+*/] ?[\d(a-z]|\d - \d|[a-z)] ?[+*] ?\d")
+_UNIT_POWER = re.compile(r"(?<![a-z])(?:[ckm]?m|ft|in|s|units?) ?\^\(?\d\)?")
+_RANGE = re.compile(r"\d[-:\u2013]\d|\d to \d|between \S+ and")
+_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
 _OPENING_LETTER = re.compile(
     r"[\s*_`\"'(\[]*(?i:(?:option|choice|letter) [(*]*)?"
-    r"(?:([A-Za-z])(?:[.:,](?!\w)|[)\]*_`\"]|\s*$)|([A-Z])(?= (?:[-(\u2013\u2014]|is\b|because\b|since\b)))"
+    r"(?:([A-Za-z])(?:[.:,](?!\w)|[)\]*_`\"]|'(?!\w)|\s*$)|([A-Z])(?= (?:[-(\u2013\u2014]|is\b|because\b|since\b)))"
 )
 _LETTER_IN_PROSE = re.compile(
     r"(?:(?i:\b(?:option|choice) )|\(|\*\*)([A-Z])\b|(?<=\w )([A-Z])(?=[.,)](?!\w)|\s*$| is (?:correct|right))"
 )
 _FURTHER_LETTER = re.compile(
-    r"(?:[,/&;]|\b(?:and|or)\b)[ (*]*(?i:option )?([A-Za-z])(?:[.,)*/]|\s*$| and| or| are)"
+    r"(?:[,/&;]|\b(?:and|or)\b)[ (*]*(?i:option )?([A-Za-z])(?:[.,)*/\]]|\s*$| and| or| are)"
 )
 _LETTER_LIST = re.compile(r"\b[A-Z]\)?(?:,| and| &)? \(?[A-Z]\b")
 _CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in conclusion)\b", re.IGNORECASE)
@@ -180,7 +183,7 @@ def _same(said: str, answer: str) -> bool:
 
 def _grade_number(answers: Sequence[str], marked: str | None, reply: str) -> Grade | None:
     """Read a marked answer's first number, or else the reply's last."""
-    text = without_latex(marked or reply).replace("**", "").strip()
+    text = _UNIT_POWER.sub("", without_latex(marked or reply)).replace("**", "").strip()
     if (word := _bare(text)) in _NUMBER_WORDS.split():
         text = str(_NUMBER_WORDS.split().index(word))
     if re.fullmatch(r"-?\d{1,3}(?: \d{3})+\.?", text):
@@ -197,10 +200,13 @@ def _grade_number(answers: Sequence[str], marked: str | None, reply: str) -> Gra
     if marked and _PART_OF_FORMULA.search(NUMBER.sub("1", text)):  # 2 is not the answer in 2^10.
         return Grade("wrong", text.strip())
     rivals = [other for other in standing if value_of(other) != value_of(number)]
-    is_list = marked and not re.sub(r"and|[,;. ]", "", NUMBER.sub("", text))
+    is_list = marked and (_RANGE.search(text) or not re.sub(r"and|[,;. ]", "", NUMBER.sub("", text)))
     if rivals and (is_list or (is_hedged(number) and any(map(is_hedged, rivals)))):
         return None
-    return Grade("right" if value_of(number) in map(as_number, answers) else "wrong", number.group())
+    # "3 million" answers both "how many" and "how many millions".
+    scale = next((size for word, size in _SCALES.items() if text.startswith(f" {word}", number.end())), 1)
+    is_right = not {value_of(number), value_of(number) * scale}.isdisjoint(map(as_number, answers))
+    return Grade("right" if is_right else "wrong", number.group())
 
 
 def _grade_text(
@@ -212,7 +218,12 @@ def _grade_text(
             return Grade("right", whole.strip())
     text = without_latex("\n".join(lines))
     opening = re.split(r"(?<=\w{3}[.!])\s|\n", text, maxsplit=1)[0]
-    if len(opening.split()) <= _WORDS_IN_A_BARE_ANSWER and not _standing(opening, answers, known):
+    is_assent = opening.startswith("Yes") and not any(_bare(answer) in ("no", "false") for answer in answers)
+    if (
+        len(opening.split()) <= _WORDS_IN_A_BARE_ANSWER
+        and not is_assent
+        and not _standing(opening, answers, known)
+    ):
         return Grade("wrong", lines[0])  # What follows a bare answer is comment.
     standing = [
         mention
@@ -294,10 +305,14 @@ def _option_named(
     if written:
         return written
 
-    standing = _standing(text, options, known) + [
+    standing = _standing(text, options, known)
+    spans = [range(*mention.span()) for _, mention in standing]  # The D of "Vitamin D" is no key.
+    standing += [
         (by_label[found[1] or found[2]], found)
         for found in list(_LETTER_IN_PROSE.finditer(text))[:_MAX_MENTIONS]
-        if (found[1] or found[2]) in by_label and not is_denied(found)
+        if (found[1] or found[2]) in by_label
+        and not is_denied(found)
+        and not any(found.start() in span for span in spans)
     ]
     if not standing:
         folded = plain_text(text)

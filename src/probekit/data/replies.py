@@ -15,7 +15,7 @@ _MARKER = re.compile(
     (?P<box> \\(?:boxed|fbox)\x20?\{ )
     | (?P<tag> <answer> )
     | (?P<label> (?: ^ | (?<=[.!?{,]) ) [\x20\t#*_>"-]{0,9} (?: (?:my|the)\x20 (?=\w+\x20answer) )?
-        (?: (?:final|correct|right|best|my)\x20 )? answer [*_"]{0,3} (?: \x20?[:\uff1a=] | \x20*$ )
+        (?: (?:final|correct|right|best|my)\x20 )? answer [*_"]{0,3} (?: \x20?[:\uff1a=] | \x20-\x20 | \x20*$ )
       | \b (?:final|correct) \x20answer [*_]{0,3} \x20?: )
     | (?P<phrase> \b (?: (?:the|my|final|correct|right|best)\x20answer
                        | (?:correct|right|best)\x20(?:option|choice) )
@@ -34,17 +34,23 @@ _HEDGE_WORD = re.compile(
     r"(?:(?:about|approximately|exactly|therefore|thus|then|just|[a-z] ?=) ?|[*\s(])*", re.I
 )
 _PREAMBLE = re.compile(
-    r"(?:(?:sure|certainly|of course|okay|ok|well|hmm+|(?:good|great) question|let me think|let's see)[!.,]+\s*)+",
+    r"(?:(?:sure|easy|certainly|of course|okay|ok|well|hmm+|(?:good|great) question|let me think|let's see)[!.,]+\s*)+",
     re.IGNORECASE,
 )
+_CORRECTION = re.compile(
+    r"[.,;] (?:(?:no|wait|sorry|oops|actually|I mean|but(?= it))[,!.]? )+(?:it is |it's )?(\S+(?: \S+)?)$",
+    re.IGNORECASE,
+)
+_WORKING = re.compile(r"\S+ (?:times|plus|minus|divided|multiplied|more|less)\b.*\d")
 _FENCED = re.compile(r"```[\w+-]*\n(.*?)(?:```|\Z)", re.DOTALL)
 
 _DENIED_BEFORE = re.compile(
     r"""
     (?: (?: \b(?:not|never|neither|nor|cannot) | n['\u2019]t ) (?!\x20(?:only|just)\b)
         (?: \x20 (?: think|believe|say|sure|certain|know|if|whether|that|it|it['\u2019]s|is|was|be|in|at|the|a|an|answer
-                   |really|actually|called|option|equal|to ) )*
-      | \b (?: than|unlike|except|near|besides|no\x20longer|instead\x20of|next\x20to|close\x20to|anything\x20but
+                   |really|actually|called|option|equal|to|\w+\x20of ) )*
+      | \b (?: than|unlike|except|near|besides|no\x20longer|instead\x20of|next\x20to|close\x20to|while|although
+             | (?:anything|all)\x20but
              | (?:north|south|east|west)\w{0,4}\x20of|outside(?:\x20of)? ) (?:\x20the)?
     ) [\x20*"'(]* $
     """,
@@ -54,7 +60,8 @@ _DENIED_AFTER = re.compile(
     r"""
     [*"')]* (?: \x20 (?:is|was|are|would\x20be) (?: \x20not\b(?!\x20(?:only|just)) | n.t | \x20(?:wrong|incorrect) )
       | [\x20,.;?!\u2014-]+ (?: no[,.!] | wait\b | actually,?\x20(?:no|it) | I\x20mean\b
-                              | but\x20(?:now\x20|actually\x20)?it(?:\x20is|.s)\x20(?:actually|really|(?-i:[A-Z])) ) )
+                              | but\x20(?:now\x20|actually\x20)?(?:it|the\x20\w+)(?:\x20is|.s)
+                                \x20(?:actually|really|(?-i:[A-Z])) ) )
     """,
     re.IGNORECASE | re.VERBOSE,
 )
@@ -104,15 +111,19 @@ def _answer_after(marker: re.Match[str], numeric: bool) -> str | None:
     if not lines:
         return None
     line = lines[0].strip(" *")
+    if (fixed := _CORRECTION.search(line)) and re.match(r"[-$(*]*[A-Z\d]", fixed[1]):
+        line = fixed[1]
     plain = without_latex(line).strip()
     opening = _HEDGE_WORD.match(plain)
     opens_with_number = NUMBER.match(plain, opening.end() if opening else 0) is not None
     if marker["hashes"]:  # GSM8K's marker is also a Markdown heading.
         if numeric:
-            is_numbered_heading = re.match(r"\d+[.):] +\S", plain)
-            return line if opens_with_number and not is_numbered_heading else None
+            is_heading = re.match(r"\d+[.):] +\S", plain) or len(re.findall(r"[a-z]{2,}", plain)) > 2
+            return line if opens_with_number and not is_heading else None
         return line if len(lines) == 1 else None
-    if marker["phrase"] and (not opens_with_number if numeric else _EXPLANATION.match(plain)):
+    if marker["phrase"] and (
+        not opens_with_number or _WORKING.match(plain) if numeric else _EXPLANATION.match(plain)
+    ):
         return None
     if numeric and len(lines) > 1 and not NUMBER.search(plain):
         return None  # "Answer: Let us see." opens the working.

@@ -47,7 +47,8 @@ def right_options(rows: Sequence[tuple[Entry, Options]]) -> list[str]:
         _settled(entry, reading, uses_keys, uses_text)
         for (entry, _), reading in zip(rows, readings, strict=True)
     ]
-    for name in _SECOND_KEYS:
+    present = {key for entry, _ in rows for key in entry.columns}
+    for name in filter(present.__contains__, _SECOND_KEYS):
         _note_disagreements(rows, answers, name)
     return answers
 

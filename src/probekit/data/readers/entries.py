@@ -17,12 +17,15 @@ from probekit.errors import ProbekitError
 
 MAX_CHARACTERS = 16_000_000
 MAX_LEVELS = 100
+MAX_VALUES = 1_000_000
 TOO_LONG = f"the row is over {MAX_CHARACTERS // 10**6} MB, which is the limit."
+TOO_MANY = f"the row is over {MAX_CHARACTERS // 10**6} MB or {MAX_VALUES:,} values, which is the limit."
 TOO_DEEP = f"the row is nested too deeply; the limit is {MAX_LEVELS} levels."
 
-MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 100_000_000, 200
+MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 64_000_000, 200
 
 _MAX_PYTHON_ITEMS = 200_000  # Python's parser takes about a kilobyte for each.
+_OPENS_TOO_DEEP = re.compile(rf"(?:\s*\[){{{MAX_LEVELS + 1}}}")
 _NUMBERS = re.compile(r"\[[-+.e\d\s]+\]")
 _PIECE = re.compile(
     r"""
@@ -108,6 +111,8 @@ def is_blank(value: object) -> bool:
 def unpacked(value: Any) -> Any:
     """Return the list or object that a table holds as JSON or Python text. Any other value is left as it is."""
     if _opens_a_structure(value):
+        if value.count(",") > MAX_VALUES or _OPENS_TOO_DEEP.match(value):
+            return value
         with suppress(ValueError, RecursionError):
             return json.loads(value, parse_float=NumberText)
         if value.count(",") < _MAX_PYTHON_ITEMS:
@@ -205,6 +210,12 @@ class Entry:
         if not _opens_a_structure(value):
             return value
         structure = unpacked(value)
+        if _OPENS_TOO_DEEP.match(value):
+            raise self.error(TOO_DEEP)
+        if structure is value and value.count(",") >= _MAX_PYTHON_ITEMS:
+            raise self.error(
+                f"{shown(self._column(names))} holds too many values for one cell; use JSON Lines."
+            )
         if structure is value:
             raise self.error(f"{shown(self._column(names))} is not valid JSON: {shown(value)}.")
         if is_too_deep(structure):

@@ -11,8 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from probekit.data.readers.entries import (
     MAX_CHARACTERS,
+    MAX_UNPACKED_RATIO,
+    MAX_VALUES,
     TOO_DEEP,
     TOO_LONG,
+    TOO_MANY,
     Entry,
     check_unpacked_size,
     is_too_deep,
@@ -84,7 +87,8 @@ def open_inspect_log(path: Path) -> "EvalLog":
 def _check_archive(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
-            if member.file_size > _MAX_SAMPLE_BYTES:
+            swells = member.file_size > MAX_UNPACKED_RATIO * member.compress_size
+            if member.file_size > (MAX_CHARACTERS if swells else _MAX_SAMPLE_BYTES):
                 raise ProbekitError(f"{path}, {member.filename}: {TOO_LONG}")
         check_unpacked_size(
             sum(member.file_size for member in archive.infolist()), path.stat().st_size, str(path)
@@ -93,8 +97,8 @@ def _check_archive(path: Path) -> None:
             if member.filename.endswith(".json"):
                 with archive.open(member) as file:  # A member that understates its size fails its checksum.
                     content = file.read(member.file_size + 1)
-                if content.count(b"[") + content.count(b"{") > MAX_CHARACTERS // 8:
-                    raise ProbekitError(f"{path}, {member.filename}: {TOO_LONG}")
+                if content.count(b"[") + content.count(b"{") > MAX_VALUES:
+                    raise ProbekitError(f"{path}, {member.filename}: {TOO_MANY}")
                 if is_too_deep(json.loads(content)):
                     raise ProbekitError(f"{path}, {member.filename}: {TOO_DEEP}")
 

@@ -9,8 +9,10 @@ from probekit.data.readers.columns import ID, MESSAGES, OPTIONS, UNMAPPED, Colum
 from probekit.data.readers.entries import (
     MAX_CHARACTERS,
     MAX_LEVELS,
+    MAX_VALUES,
     TOO_DEEP,
     TOO_LONG,
+    TOO_MANY,
     Entry,
     NumberText,
     Parsed,
@@ -25,7 +27,8 @@ from probekit.errors import ProbekitError
 _OPENING = re.compile(r"""\s*+((//|#|```).*\n\s*)*+(\{\s*(["'}]|\Z)|\[\s*([\[\]{"]|\Z))""")
 _NEXT_TOKEN = re.compile(r"[^\s,]")
 # How much text the decoder is shown, in turn. The last is the cap: it can never build more than a row's worth.
-_WINDOWS = (1 << 13, 1 << 17, 1 << 21, MAX_CHARACTERS)
+_WINDOWS = (1 << 13, 1 << 17, 1 << 20, 1 << 22, 1 << 23, MAX_CHARACTERS)
+_MAX_FIELDS_BESIDE_ROWS = 10_000
 
 
 def looks_like_json(text: str) -> bool:
@@ -118,6 +121,8 @@ class _Reader:
             except json.JSONDecodeError as error:
                 # The longest token that can be cut in two is an escaped surrogate pair.
                 if len(window) == size and (error.msg.startswith("Unterminated") or error.pos > size - 16):
+                    if window.count(",") > MAX_VALUES:  # Each takes far more room decoded than written.
+                        raise _RowTooLong(self._at(TOO_MANY)) from error
                     continue
                 raise ProbekitError(self._at(_syntax_fault(error, line))) from error
             except RecursionError as error:
@@ -170,19 +175,24 @@ def _long_wrapper(reader: _Reader, mapping: ColumnMap) -> dict[str, Any] | None:
     if reader.peek() != "{":
         return None
     fields: dict[str, Any] = {}
-    in_rows = 0
+    in_rows = beside = 0
     for name in reader.names():
+        if beside > _MAX_FIELDS_BESIDE_ROWS:
+            return None
         is_array, values = reader.peek() == "[", []
         start = reader.characters_read
         for _, value in reader.items() if is_array else [reader.value()]:
             values.append(value)
             if _is_row(value, mapping):
                 in_rows += reader.characters_read - start
-            elif mapping.key(name) in (*MESSAGES, *OPTIONS) or len(values) > MAX_LEVELS**2:
+            elif mapping.key(name) in (*MESSAGES, *OPTIONS):
                 return None
+            else:
+                beside += 1
             start = reader.characters_read
-            if start - in_rows > MAX_CHARACTERS:
+            if start - in_rows > MAX_CHARACTERS or beside > _MAX_FIELDS_BESIDE_ROWS:
                 return None
+        beside += not values
         fields[name] = values if is_array else values[0]
     return None if reader.peek() else fields
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from probekit.data.maths import as_number
 from probekit.data.readers import columns
 from probekit.data.readers.answers import could_name, right_options
 from probekit.data.readers.entries import Entry, is_blank, listed, shown, unpacked, with_numbers
@@ -16,6 +17,7 @@ from probekit.data.splits import seeded_order
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*>>")
 _THOUSANDS_COMMAS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_THOUSANDS_SPACES = re.compile(r"[-+]?[1-9]\d{0,2}(?:[ \u00a0\u202f]\d{3})+(?:[.,]\d+)?")
 _CONTINENTAL_NUMBER = re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?")
 _LETTER_KEY = re.compile(r"\(?[A-Ja-j][.)]?")
 _NUMBER_KEY = re.compile(r"\d{1,2}(\.0)?")
@@ -214,8 +216,13 @@ def _answer_list(entry: Entry, value: object) -> list[str]:
 
 
 def _with_plain_numbers(entries: Sequence[Entry], questions: list[Question]) -> list[Question]:
-    """Take out thousands commas or, in a file of numbers with decimal commas, make those points."""
-    answers = [question.answer for question in questions]
+    """Take out thousands separators or, in a file of numbers with decimal commas, make those points."""
+    answers = [
+        "".join(question.answer.split()) if _THOUSANDS_SPACES.fullmatch(question.answer) else question.answer
+        for question in questions
+    ]
+    if not all(as_number(answer) is not None or _CONTINENTAL_NUMBER.fullmatch(answer) for answer in answers):
+        answers = [question.answer for question in questions]  # "100 200" may be a list.
     if all(map(_CONTINENTAL_NUMBER.fullmatch, answers)) and any(
         "," in answer and not _THOUSANDS_COMMAS.fullmatch(answer) for answer in answers
     ):
@@ -225,6 +232,9 @@ def _with_plain_numbers(entries: Sequence[Entry], questions: list[Question]) -> 
         answers = [
             answer.replace(",", "") if _THOUSANDS_COMMAS.fullmatch(answer) else answer for answer in answers
         ]
+    as_text = [entry for entry, answer in zip(entries, answers, strict=True) if as_number(answer) is None]
+    for entry in as_text if 3 * len(as_text) < len(entries) else ():
+        entry.notes.append("an answer is not a plain number, though most are, so it is matched as text")
     return [replace(question, answer=answer) for question, answer in zip(questions, answers, strict=True)]
 
 
@@ -242,7 +252,7 @@ def _without_fillers(entries: Sequence[Entry], questions: list[Question]) -> lis
                 if are_fillers
                 else f"a last option {_FILLER} was kept, but may be a filler"
             )
-        kept.append(replace(question, options=options))
+        kept.append(question if options == question.options else replace(question, options=options))
     return kept
 
 
