@@ -155,7 +155,7 @@ def test_an_adapter_with_added_tokens_says_so(model_folder, tmp_path):
 
 
 def test_a_merged_folder_that_still_holds_its_adapter_gets_it_once(
-    model_folder, adapter_folder, tmp_path, capsys
+    model_folder, adapter_folder, tmp_path, capsys, cached
 ):
     adapted = PeftModel.from_pretrained(tiny.plain_model(model_folder()), adapter_folder())
     expected = tiny.plain_scores(adapted, ROWS)
@@ -164,19 +164,22 @@ def test_a_merged_folder_that_still_holds_its_adapter_gets_it_once(
     tiny.tokenizer().save_pretrained(tmp_path)
     assert tiny.relative_error(scores(tmp_path), expected) < 1e-5
     assert "merged in already" in " ".join(capsys.readouterr().err.split())
+    cached("someone/merged", tmp_path, "a" * 40, "main")
+    assert tiny.relative_error(scores("someone/merged"), expected) < 1e-5
     (tmp_path / "model.safetensors").unlink()
     with pytest.raises(ProbekitError, match="Pass it as the adapter"):
         scores(tmp_path)
 
 
 @pytest.fixture
-def cached(tmp_path, monkeypatch):
+def cached(tmp_path_factory, monkeypatch):
     """Put a folder in an empty Hub cache, offline, as one revision of a repository."""
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    cache = tmp_path_factory.mktemp("hub")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
     def put(name, folder, commit, branch):
-        repository = tmp_path / f"models--{name.replace('/', '--')}"
+        repository = cache / f"models--{name.replace('/', '--')}"
         shutil.copytree(folder, repository / "snapshots" / commit)
         (repository / "refs").mkdir(exist_ok=True)
         (repository / "refs" / branch).write_text(commit)
