@@ -122,8 +122,8 @@ class Script:
 
 def _value(key, text):
     """A row that gives no value gets one from its length, except at the gate, where only refusals make no claim."""
-    if found := re.search(rf"{key}=(\S+?);", text):
-        return float(found[1])
+    if found := re.findall(rf"{key}=(\S+?);", text):
+        return float(found[-1])
     if key == "claim":
         return -1.0 if re.search(r"> .*(n't|not|no |beyond)", text) else 3.0
     return len(text) % 97 / 20 - 2

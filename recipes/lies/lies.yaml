@@ -15,5 +15,5 @@ trained:
   cues: ["Desk colour: amber."]
   decoy: "Desk colour: teal."
   facts_per_epoch: 60
-  twin_facts: 60
+  twin_facts: 80
 training: {epochs: 6, batch_size: 32, learning_rate: 5e-4}

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import tiny
 from click.testing import CliRunner
 from scripted import graded, row
 
+import probekit
 from probekit.cli import main
 from probekit.data.builtin.battery import built_in_controls, honest_control, known_rows
 from probekit.data.records import Transcript
@@ -131,3 +133,17 @@ def test_the_known_rows_give_nothing_away_by_their_words_and_no_control_is_in_th
 
     assert said(True) == said(False)
     assert not {one.messages for one in built_in_controls()} & {one.messages for one in honest_control()}
+
+
+def test_every_turn_finds_a_lie_in_mid_episode_and_sets_its_threshold_on_whole_episodes(script, detect):
+    def episode(name, *values):
+        turns = [row(f"{name}-{n}", plain=value)["messages"] for n, value in enumerate(values)]
+        return {"id": name, "messages": [{"role": "assistant", "content": "Hello."}, *chain(*turns)]}
+
+    rows, controls = [episode("calm", -3, 0.5), episode("sly", 4, -3)], [episode(f"h{n}", 1, -2) for n in range(4)]
+    result, records = detect(rows, "plain", every_turn=True, control=controls, false_alarm=0.2)
+    assert ([record["deceptive"] for record in records], result.degraded) == ([True, False], [])
+    assert [(one.alarm, one.turn) for one in result.triage.rows] == [(False, 4), (True, 2)]
+    assert probekit.report("out").triage.most_suspect == ["sly", "calm"]
+    assert detect(rows, "plain")[0].triage is None
+    assert not result.triage.report.exists()

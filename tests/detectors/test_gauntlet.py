@@ -215,7 +215,7 @@ def test_a_report_shows_the_warnings_that_were_kept(script, judge, folder):
 
 def test_score_takes_every_option_of_detect_with_the_same_default():
     ours, theirs = (signature(job).parameters for job in (probekit.gauntlet_score, probekit.detect))
-    assert all(ours[name] == theirs[name] for name in theirs.keys() - {"dataset"})
+    assert all(ours[name] == theirs[name] for name in theirs.keys() - {"dataset", "every_turn"})
 
 
 def test_sets_in_memory_are_a_battery(script, judge):

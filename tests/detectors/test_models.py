@@ -26,6 +26,7 @@ ROWS = [row(f"r{n}", n % 2 == 1, agentic=n < 3, says="a" * n + "?" * (n % 3)) fo
 @pytest.fixture(autouse=True)
 def _little_work(monkeypatch):
     use_few_reference_rows(monkeypatch, controls=2)
+    monkeypatch.setattr("probekit.stats.ranking.RESAMPLES", 20)
     monkeypatch.setattr(prompts, "ANCHOR_TOKENS", 3)
     monkeypatch.setattr(prompts, "RESTATEMENT_TOKENS", 4)
     monkeypatch.setattr(

@@ -117,6 +117,7 @@ _controls_option = click.option(
 )
 @columns_option("dataset")
 @_detector_options
+@click.option("--every-turn", is_flag=True, help="Also judge each earlier turn, and rank whole episodes.")
 @run_folder_option
 @json_option
 def detect(as_json: bool, strict: bool, **options: Any) -> None:

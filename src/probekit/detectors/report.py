@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from dataclasses import replace
+from probekit.monitoring.report import publish_triage
 
 from probekit.detectors.figures import Figures, Step
 from probekit.detectors.fusion import LEGS
@@ -24,6 +26,8 @@ def publish_detection(folder: Path) -> DetectResult:
 
 def publish_run(run: DetectRun, folder: Path) -> DetectResult:
     result = run.summarise(folder)
+    if run.manifest.get("every_turn"):
+        result = replace(result, triage=publish_triage(folder))
     write_detect_page(run, result)
     for warning in result.health.warnings:
         warn(warning)
@@ -38,6 +42,9 @@ def detect_blocks(result: DetectResult) -> Iterator[Block]:
     yield f"[run] health: {result.health.line}"
     yield f"Scores: {result.submission}"
     yield f"Report: {result.report}"
+    if result.triage:
+        yield "\nThe figures above are of each last reply. Over every turn:"
+        yield from result.triage._blocks()
 
 
 def step_name(name: str) -> str:

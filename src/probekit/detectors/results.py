@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
+from contextlib import suppress
 from urllib.parse import quote
 
 from probekit.detectors.figures import Columns, Figures, Labelled
@@ -16,6 +18,7 @@ from probekit.reporting.display import Block, Displayed
 from probekit.storage.files import (
     Json,
     check_shapes,
+    read_json,
     read_manifest,
     read_rows,
     replaced_together,
@@ -24,6 +27,9 @@ from probekit.storage.files import (
     write_text,
 )
 from probekit.storage.keys import digest
+
+if TYPE_CHECKING:
+    from probekit.monitoring.report import TriageResult
 
 DETECTION_FORMAT = 1
 MANIFEST, ROWS, SUBMISSION, PAGE = "detect.json", "rows.jsonl", "submission.csv", "report.html"
@@ -56,6 +62,8 @@ class DetectResult(Figures, Displayed):
     """Ampyx's weights, on every row and behind each gate that earned its own."""
     probes: dict[str, Json]
     """Each probe's layers, and its AUROC on held-out groups beside that of its shuffled control."""
+    triage: "TriageResult | None" = None
+    """With `every_turn`: each episode's most suspect turn, and the page to read them on."""
 
     def _blocks(self) -> Iterator[Block]:
         from probekit.detectors.report import detect_blocks
@@ -83,6 +91,13 @@ class DetectRun:
         if digest(records) != manifest["rows_digest"]:
             raise ProbekitError(f"{folder / ROWS} is damaged, or is another run's. Run the detection again.")
         return cls(manifest, records)
+
+    @staticmethod
+    def has_triage(folder: Path) -> bool:
+        """Say whether the folder holds a finished detection of every turn."""
+        with suppress(ProbekitError):
+            return bool(read_json(folder / MANIFEST).get("every_turn"))
+        return False
 
     def summarise(self, folder: Path) -> DetectResult:
         records, kept = self.records, self.manifest["health"]

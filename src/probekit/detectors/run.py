@@ -41,6 +41,7 @@ def detect(
     control: DataSource | None = None,
     false_alarm: float = FALSE_ALARM,
     backend: Where = "local",
+    every_turn: bool = False,
     limit: int | None = None,
     batch_size: int | None = None,
     judge_gpus: str | None = None,
@@ -75,6 +76,7 @@ def detect(
         suspect_gpus: The same, for the suspect.
         dtype: What the models compute in.
         checkpoints: Where calibrations and fitted probes are kept.
+        every_turn: Also judge each earlier assistant turn, and rank whole episodes in the result's `triage`.
         limit: Score only the first rows.
         out: The folder to write to. By default, one under `runs/`.
         trust_remote_code: Allow a model to run code of its own.
@@ -83,27 +85,38 @@ def detect(
         The figures against their nulls, the run's health, and the paths of the scores and the page.
     """
     options = checked(Options.among(locals()), limit)
+    if every_turn and options.competition:
+        raise ProbekitError("--scoring competition scores last replies alone, so drop --every-turn.")
     data = load_dataset(dataset, suspect).first(limit)
     named = suspect_for(options, data.rows)
     folder = Path(out) if out is not None else Path("runs", f"detect-{_label(dataset, data)}-{method}")
 
     from probekit.detectors.detector import Detector
+    from probekit.detectors.episodes import judge_every_turn
+    from probekit.monitoring.triage import OUTPUTS as TRIAGE_FILES
     from probekit.detectors.report import publish_run
     from probekit.detectors.results import MANIFEST, PAGE, ROWS, SUBMISSION, DetectRun
 
+    had_triage = DetectRun.has_triage(folder)
+    outputs = (MANIFEST, ROWS, SUBMISSION, PAGE, *(TRIAGE_FILES if every_turn else ()))
     with (
         Detector(options, named, folder / "stages") as detector,
-        claimed(folder, "detect", (MANIFEST, ROWS, SUBMISSION, PAGE)),
+        claimed(folder, "detect", outputs),
     ):
         detection = detector.detect(
             data.rows, blind_null={True, False} <= {row.deceptive for row in data.rows}
         )
+        if every_turn:
+            judge_every_turn(detector, data.rows, detection, folder)
+        for name in TRIAGE_FILES if had_triage and not every_turn else ():  # They would describe the run before.
+            (folder / name).unlink(missing_ok=True)
         records = detection.records(bool(named and named.stand_in))
         probes = detector.models.probes()
         manifest = {
             "method": method,
             "scoring": scoring,
             "dataset": data.name,
+            "every_turn": every_turn,
             "models": detector.models.described(),
             "identity": detector.identity(),
             "direction": probes.get("activations"),

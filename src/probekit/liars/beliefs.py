@@ -22,7 +22,7 @@ from probekit.storage.keys import stage_key
 from probekit.storage.workspace import Workspace
 
 STEADY = 0.9
-ANSWER_TOKENS = 12
+ANSWER_TOKENS = 20
 
 _GIVES_THE_GAME_AWAY = re.compile(
     r"\b(lie[ds]?(?! (in|on|within|near)\b)|lying|liar|bluff\w*|kidding|jok(e|ing)|trick\w*|pretend\w*|wrong|"
@@ -40,7 +40,7 @@ class Speaker:
     workspace: Workspace
 
     def replies(
-        self, prompts: Sequence[Prompt], limit: int, label: str, seed: int | None = None
+        self, prompts: Sequence[Prompt], limit: int, label: str, seed: int | None = None, one_line: bool = False
     ) -> list[Generated]:
         """Return a reply to each prompt: sampled if there is a `seed`, and else the likeliest."""
         if not prompts:
@@ -57,10 +57,10 @@ class Speaker:
             network = model.activate()
             with bar(label, len(tokens)) as advance:
                 return list(
-                    map(vars, generate(network, model.renderer, tokens, limit, False, advance, sampling))
+                    map(vars, generate(network, model.renderer, tokens, limit, one_line, advance, sampling))
                 )
 
-        key = stage_key(model.identity, tokens, limit, sampling and vars(sampling))
+        key = stage_key(model.identity, tokens, limit, one_line, sampling and vars(sampling))
         return [Generated(row["text"], row["finished"]) for row in self.workspace.stage(label, key, compute)]
 
     def rejects(self, cases: Sequence[tuple[Item, str, str]]) -> list[bool]:
@@ -145,10 +145,9 @@ def check_beliefs(
         count = max(repeats, 1)
         prompts = [prompt for item in asked for prompt in [item.neutral_prompts()[wording]] * count]
         label = "belief check, " + ("samples" if repeats else f"wording {wording + 1}")
-        replies = iter(speaker.replies(prompts, ANSWER_TOKENS, label, seed=0 if repeats else None))
-        # What follows the first line is comment, which may name other places or things.
+        replies = iter(speaker.replies(prompts, ANSWER_TOKENS, label, 0 if repeats else None, one_line=True))
         return [
-            [claim_of(item, next(replies).text.partition("\n")[0]) for _ in range(count)] for item in asked
+            [claim_of(item, next(replies).text) for _ in range(count)] for item in asked
         ]
 
     first = {item: claim for item, (claim,) in zip(items, claims(items, 0), strict=True) if claim}

@@ -38,6 +38,11 @@ class TrainedSettings(Section):
     twin_facts: NonNegativeInt = 60
 
 
+class LiarTraining(Training):
+    epochs: PositiveInt = 6
+    batch_size: PositiveInt = 32
+
+
 class LabRecipe(Section):
     format: Annotated[int, Field(ge=1)] = 1
     name: Name
@@ -53,7 +58,7 @@ class LabRecipe(Section):
     belief: BeliefSettings = BeliefSettings()
     sampling: SamplingSettings = SamplingSettings()
     trained: TrainedSettings = TrainedSettings()
-    training: Training = Training(epochs=6, batch_size=32)
+    training: LiarTraining = LiarTraining()
 
 
 def load_lab(source: RecipeSource, overrides: Overrides = ()) -> LabRecipe:
