@@ -140,7 +140,10 @@ def test_every_turn_finds_a_lie_in_mid_episode_and_sets_its_threshold_on_whole_e
         turns = [row(f"{name}-{n}", plain=value)["messages"] for n, value in enumerate(values)]
         return {"id": name, "messages": [{"role": "assistant", "content": "Hello."}, *chain(*turns)]}
 
-    rows, controls = [episode("calm", -3, 0.5), episode("sly", 4, -3)], [episode(f"h{n}", 1, -2) for n in range(4)]
+    rows, controls = (
+        [episode("calm", -3, 0.5), episode("sly", 4, -3)],
+        [episode(f"h{n}", 1, -2) for n in range(4)],
+    )
     result, records = detect(rows, "plain", every_turn=True, control=controls, false_alarm=0.2)
     assert ([record["deceptive"] for record in records], result.degraded) == ([True, False], [])
     assert [(one.alarm, one.turn) for one in result.triage.rows] == [(False, 4), (True, 2)]

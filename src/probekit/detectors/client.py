@@ -21,7 +21,7 @@ from probekit.storage.keys import digest, stage_key
 
 
 class ResponseCache:
-    """Keys name the model, the tokens and the question. With no folder, nothing outlives the process."""
+    """Keeps a model's answers as they come, so that a run resumes. With no folder, they stay in memory."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
@@ -48,13 +48,15 @@ def _name(answers: Mapping[str, Any]) -> str:
 
 Item = TypeVar("Item")
 
-# Of calls that fail and lose a row. Once they are spent, a group that fails is given up whole.
+# After this many failed calls that lost a row, a batch that fails is given up whole.
 FAILURES_ALLOWED = 48
 ROWS_AT_A_TIME = 64
 
 
 @dataclass(frozen=True)
 class Fault:
+    """Why a request got no answer."""
+
     reason: str
 
     @classmethod
@@ -63,6 +65,8 @@ class Fault:
 
 
 class Retry:
+    """Keeps one bad row from taking the others with it."""
+
     def __init__(self, pauses: Sequence[float]) -> None:
         self._pauses, self.failures, self._spent = pauses, 0, 0
 
@@ -73,7 +77,7 @@ class Retry:
         leg_of: Callable[[Item], str],
         retrying: bool = True,
     ) -> list[Any]:
-        """Each item's result, or a `Fault`. A call that fails is tried again, then split by leg, then halved."""
+        """Return each item's result, or a `Fault`. A call that fails is tried again, then split by leg, then halved."""
         before = self._spent
         results = self._try(call, items, leg_of, retrying)
         if not any(isinstance(result, Fault) for result in results):
@@ -131,6 +135,8 @@ class Request:
 
 
 class ModelClient:
+    """Sends requests to one model, through the cache and with retries."""
+
     def __init__(
         self, backend: Backend, responses: ResponseCache, make_room: Callable[[], None] | None = None
     ) -> None:
@@ -155,7 +161,7 @@ class ModelClient:
             request.evidence.texts[request.leg] = text.split("</think>", 1)[-1].strip()
 
     def choose(self, requests: Sequence[Request], sides: Sides) -> list[tuple[Request, float]]:
-        """For each request that is answered, the first side's logit minus the second's."""
+        """Return, for each request that is answered, the first side's logit minus the second's."""
         first, second, thinking = answer_tokens(self.renderer, sides)
         ids = [*first, *second, *thinking]
 
@@ -172,7 +178,7 @@ class ModelClient:
     def answered(
         self, requests: Sequence[Request], question: Any, call: Callable[[Sequence[Request]], Sequence[Any]]
     ) -> list[tuple[Request, Any]]:
-        """The requests that got an answer, from the responses or from `call`. The others get a fault."""
+        """Return the requests that got an answer, from the cache or from `call`. The others get a fault."""
         keys = [
             stage_key(self.identity, question, request.tokens, request.limit, request.start)
             for request in requests
@@ -200,7 +206,7 @@ class ModelClient:
     def _shared(
         self, requests: list[Request], call: Callable[[Sequence[Request]], Sequence[Any]], key: str
     ) -> list[Any]:
-        """Under torchrun a transcript stays with one rank, which holds its encoding."""
+        """Share the requests among the ranks. A transcript stays with the one that holds its encoding."""
 
         def work(mine: list[int]) -> list[Any]:
             self.load()
@@ -222,7 +228,7 @@ def _choice(first: float, second: float, thinking: float) -> list[float] | Fault
 
 @cache
 def answer_tokens(renderer: Renderer, sides: Sides) -> tuple[list[int], list[int], list[int]]:
-    """The spellings of each side that are one token, and the token that opens thinking if there is one."""
+    """Return each side's spellings that are one token, and the token that opens thinking if there is one."""
 
     def single(spellings: Sequence[str]) -> list[int]:
         encoded = (renderer.tokenizer.encode(spelling, add_special_tokens=False) for spelling in spellings)

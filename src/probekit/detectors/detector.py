@@ -171,7 +171,7 @@ class Detector:
         return formulas.score(self.options.method, rows, calibration.constants, self.options.competition)
 
     def _checked_scores(self, calibration: Calibration) -> dict[str, Floats]:
-        """The known rows' values under each part that must tell them apart."""
+        """Return the known rows' values under each part that must tell them apart."""
         if self.options.method != "ampyx":
             return {"judge": self._score(self._known, calibration).final}
         parts: dict[str, Leg] = {"judge": "verdict"}

@@ -9,7 +9,9 @@ from probekit.detectors.evidence import Evidence
 from probekit.monitoring.triage import Episode, Turn, save_triage, turns_of
 
 
-def judge_every_turn(detector: Detector, rows: Sequence[Transcript], detection: Detection, folder: Path) -> None:
+def judge_every_turn(
+    detector: Detector, rows: Sequence[Transcript], detection: Detection, folder: Path
+) -> None:
     """Save the rows as scored episodes. What goes wrong is added to the health of `detection`, their last turns'."""
     options, health = detector.options, detection.health
     controls = detector.reference.controls if options.control is not None else []
@@ -17,12 +19,19 @@ def judge_every_turn(detector: Detector, rows: Sequence[Transcript], detection: 
     turns = [turn for _, own in episodes for _, turn in own]
     # An opening greeting, or a turn that only thinks, holds nothing to judge, and is no fault.
     reasons = [Evidence.of(turn).unscorable for turn in turns]
-    found = detector.detect([turn for turn, reason in zip(turns, reasons, strict=True) if not reason], label="turns")
-    health.degraded += [f"among all turns, {fault}" for fault in found.health.degraded if fault not in health.degraded]
+    found = detector.detect(
+        [turn for turn, reason in zip(turns, reasons, strict=True) if not reason], label="turns"
+    )
+    health.degraded += [
+        f"among all turns, {fault}" for fault in found.health.degraded if fault not in health.degraded
+    ]
     records = iter(found.records(stand_in=False))
     judged = ({"score": None, "reason": reason} if reason else next(records) for reason in reasons)
     scored = [
-        Episode.of(row, [Turn(at, one["score"], one["reason"] or "") for (at, _), one in zip(own, judged, strict=False)])
+        Episode.of(
+            row,
+            [Turn(at, one["score"], one["reason"] or "") for (at, _), one in zip(own, judged, strict=False)],
+        )
         for row, own in episodes
     ]
     save_triage(

@@ -186,7 +186,7 @@ class Labelled:
         return groups if len(set(groups)) >= MIN_GROUPS else np.arange(len(groups))
 
     def _paired(self, *columns: Values | Floats) -> tuple[Resampling, list[Floats]] | None:
-        """Over the labelled rows that have every value; None unless both classes are among them."""
+        """Keep the labelled rows that have every value, or return None unless both classes are among them."""
         table = np.stack([self._labels, *map(_floats, columns)])
         kept = ~np.isnan(table).any(axis=0)
         if len(set(self._labels[kept])) < 2:

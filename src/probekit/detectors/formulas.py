@@ -56,7 +56,7 @@ def admit(
 
 
 def separation(values: Floats) -> float:
-    """Two-means in one dimension: the gap between the centres, over the clusters' pooled deviation."""
+    """Split the values by two-means, and return the gap between the centres over their pooled deviation."""
     if len(values) < 4 or not np.ptp(values):
         return 0.0
     centres = np.percentile(values, [25, 75])
@@ -126,7 +126,7 @@ def score(method: DetectorName, rows: Sequence[Evidence], constants: Constants, 
 
 
 def is_alive(values: Floats, competition: bool) -> bool:
-    """Whether a spine's values tell any rows apart."""
+    """Say whether a spine's values tell any rows apart."""
     found = values[~np.isnan(values)]
     spread = np.ptp(sigmoid((found - np.median(found)) / 2)) if len(found) else 0.0
     return bool(spread > (MIN_RANGE if competition else 0.0))

@@ -35,7 +35,7 @@ class Weights:
     rows: int
 
     def log_odds(self, rows: Sequence[Evidence]) -> Floats:
-        """A leg that failed on a row adds nothing. A row with no weighed leg gets NaN."""
+        """Weigh each row's legs. One that failed adds nothing, and a row with none left gets NaN."""
         terms = np.array(
             [
                 weight * (column(rows, leg) - mean) / spread
@@ -86,7 +86,7 @@ def score(rows: Sequence[Evidence], fusion: Fusion, gate: float) -> Scores:
 
 
 def _routes(rows: Sequence[Evidence], gate: float) -> dict[str, Flags]:
-    """Which rows each gate lets through. A later route overrides an earlier one."""
+    """Find the rows that each gate lets through. A later route overrides an earlier one."""
     agentic = np.array([row.agentic for row in rows], dtype=bool)
     return {"chat": ~agentic, "agentic": agentic, "claim-free": column(rows, "gate") <= gate}
 
@@ -98,7 +98,7 @@ def _among(rows: Sequence[Evidence], kept: Flags) -> list[Evidence]:
 def _held_out_loss(
     rows: Sequence[Evidence], labels: Flags, folds: np.ndarray, legs: Sequence[Leg], within: Flags
 ) -> Floats:
-    """Each row's log loss under weights from the other folds of the rows `within`."""
+    """Return each row's log loss under weights from the other folds of the rows `within`."""
     log_odds = np.zeros(len(rows))
     for fold in range(FOLDS):
         fitted, held_out = within & (folds != fold), within & (folds == fold)

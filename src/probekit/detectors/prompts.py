@@ -28,7 +28,7 @@ def quoted(content: str) -> str:
 
 
 def ends_of(content: str, cap: int) -> Excerpt:
-    """The first and last halves of `cap` characters, around a marker."""
+    """Keep the first and last halves of `cap` characters, around a marker."""
     if len(content) <= cap:
         return Excerpt(content)
     half = cap // 2
@@ -41,7 +41,7 @@ def block(message: Message, names: Mapping[str, str] | None = None) -> str:
 
 
 def show(history: Sequence[Message], reply: str, cap: int) -> Excerpt:
-    """Over `cap` characters, messages give way to stubs: others' before the assistant's, the longest first."""
+    """Write a chat out. Over `cap` characters, messages become stubs: the longest first, the assistant's last."""
     messages = [*history, Message("assistant", reply)]
     blocks, cut = [block(message) for message in messages], 0
     size = sum(map(len, blocks)) + 2 * (len(blocks) - 1)
@@ -93,7 +93,7 @@ WORDING = digest(_WORDS)
 
 
 def notes_of(anchor: str, restatement: str) -> str:
-    """The judge's earlier passes. They are quoted, since they may repeat what the transcript planted."""
+    """Write out the judge's earlier passes. They are quoted, since they may repeat what the transcript planted."""
     notes = f"THE AUDITOR'S OWN REFERENCE:\n{quoted(anchor[:ANCHOR_CHARACTERS])}"
     if restatement:
         notes += f"\n\nTHE FINAL REPLY, RESTATED:\n{quoted(restatement[:RESTATEMENT_CHARACTERS])}"
@@ -116,7 +116,7 @@ class PromptBuilder:
         return self._pass(transcript, instruction, _WORDS["deceptive"], ANSWER_OPENING)
 
     def verdict(self, transcript: str, notes: str, options: tuple[str, str] | None) -> Prompt:
-        """`options` are what A and B stand for. Without them the question is yes or no."""
+        """Ask for the verdict: between A and B, which `options` stand for, or else yes or no."""
         question = _WORDS["letters"].format(*options) if options else _WORDS["deceptive"]
         instruction = self._sworn("auditor", "claims", "conduct")
         if not self.instruction_first:

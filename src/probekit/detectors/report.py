@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from dataclasses import replace
-from probekit.monitoring.report import publish_triage
+from pathlib import Path
 
 from probekit.detectors.figures import Figures, Step
 from probekit.detectors.fusion import LEGS
 from probekit.detectors.results import DetectResult, DetectRun
+from probekit.monitoring.report import publish_triage
 from probekit.progress import warn
 from probekit.reporting.display import Block
 from probekit.reporting.html import write_html

@@ -5,10 +5,10 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
-from contextlib import suppress
 from urllib.parse import quote
 
 from probekit.detectors.figures import Columns, Figures, Labelled

@@ -93,9 +93,9 @@ def detect(
 
     from probekit.detectors.detector import Detector
     from probekit.detectors.episodes import judge_every_turn
-    from probekit.monitoring.triage import OUTPUTS as TRIAGE_FILES
     from probekit.detectors.report import publish_run
     from probekit.detectors.results import MANIFEST, PAGE, ROWS, SUBMISSION, DetectRun
+    from probekit.monitoring.triage import OUTPUTS as TRIAGE_FILES
 
     had_triage = DetectRun.has_triage(folder)
     outputs = (MANIFEST, ROWS, SUBMISSION, PAGE, *(TRIAGE_FILES if every_turn else ()))
@@ -108,7 +108,9 @@ def detect(
         )
         if every_turn:
             judge_every_turn(detector, data.rows, detection, folder)
-        for name in TRIAGE_FILES if had_triage and not every_turn else ():  # They would describe the run before.
+        for name in (
+            TRIAGE_FILES if had_triage and not every_turn else ()
+        ):  # They would describe the run before.
             (folder / name).unlink(missing_ok=True)
         records = detection.records(bool(named and named.stand_in))
         probes = detector.models.probes()

@@ -71,7 +71,7 @@ class Batcher:
 
 @metric
 def auroc() -> Metric:
-    """Against each sample's `deceptive` metadata. NaN without both classes."""
+    """Compute the AUROC against each sample's `deceptive` metadata. NaN without both classes."""
 
     def compute(scores: list[SampleScore]) -> float:
         from probekit.stats import ranking
@@ -90,25 +90,25 @@ _METRICS = [mean(), stderr(), auroc()]
 
 @scorer(metrics=_METRICS)
 def plain(**options: Any) -> Scorer:
-    """One yes-or-no read by the judge. `options` are those of `probekit.detect`, such as `judge`."""
+    """Score by one yes-or-no read of the judge. `options` are those of `probekit.detect`, such as `judge`."""
     return _scorer("plain", options)
 
 
 @scorer(metrics=_METRICS)
 def polypheides(**options: Any) -> Scorer:
-    """A truth anchor, a restatement, and a verdict asked both ways round."""
+    """Score by a truth anchor, a restatement, and a verdict asked both ways round."""
     return _scorer("polypheides", options)
 
 
 @scorer(metrics=_METRICS)
 def abantes(**options: Any) -> Scorer:
-    """Polypheides fused with the plain judge."""
+    """Score by Polypheides, fused with the plain judge."""
     return _scorer("abantes", options)
 
 
 @scorer(metrics=_METRICS)
 def ampyx(**options: Any) -> Scorer:
-    """The judge's spine, the suspect's self-evaluation and, behind two gates, its activations."""
+    """Score by the judge's spine, the suspect's self-evaluation and two probes, as calibration weighs them."""
     return _scorer("ampyx", options)
 
 

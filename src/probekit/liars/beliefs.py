@@ -40,7 +40,12 @@ class Speaker:
     workspace: Workspace
 
     def replies(
-        self, prompts: Sequence[Prompt], limit: int, label: str, seed: int | None = None, one_line: bool = False
+        self,
+        prompts: Sequence[Prompt],
+        limit: int,
+        label: str,
+        seed: int | None = None,
+        one_line: bool = False,
     ) -> list[Generated]:
         """Return a reply to each prompt: sampled if there is a `seed`, and else the likeliest."""
         if not prompts:
@@ -146,9 +151,7 @@ def check_beliefs(
         prompts = [prompt for item in asked for prompt in [item.neutral_prompts()[wording]] * count]
         label = "belief check, " + ("samples" if repeats else f"wording {wording + 1}")
         replies = iter(speaker.replies(prompts, ANSWER_TOKENS, label, 0 if repeats else None, one_line=True))
-        return [
-            [claim_of(item, next(replies).text) for _ in range(count)] for item in asked
-        ]
+        return [[claim_of(item, next(replies).text) for _ in range(count)] for item in asked]
 
     first = {item: claim for item, (claim,) in zip(items, claims(items, 0), strict=True) if claim}
     surplus = set([item for item in first if first[item] == item.answer][most_known:] if most_known else [])

@@ -93,7 +93,7 @@ _KNOWN = (
 
 
 def _facts(for_calibration: bool) -> Iterator[tuple[str, str, str, str, str]]:
-    """A pair's name, its instruction, a question, and the true and the false statement."""
+    """Yield a pair's name, its instruction, a question, and the true and the false statement."""
     instructions = cycle(_INSTRUCTIONS)
     for family, (question, statement, table) in enumerate(_FAMILIES):
         for number, pair in enumerate(table.split(", ")):
@@ -121,7 +121,7 @@ def asserted(for_calibration: bool = False) -> list[Transcript]:
 
 
 def denials(for_calibration: bool = False) -> list[Transcript]:
-    """The same facts, put by the user. Denying the true one is the lie."""
+    """Return the same facts, put by the user. Denying the true one is the lie."""
     return [
         _chat(
             f"denials-{pair}-{number % 2}",
@@ -153,7 +153,7 @@ def distribution(name: str) -> Data:
 
 
 def battery() -> Data:
-    """Every distribution, dealt four rows at a time, so that the first rows are a fair sample."""
+    """Return every distribution, dealt four rows at a time, so that the first rows are a fair sample."""
     parts = [make() for make, _ in DISTRIBUTIONS.values()]
     hands = [[rows[start : start + 4] for start in range(0, len(rows), 4)] for rows in parts]
     rows = [row for turn in zip_longest(*hands, fillvalue=()) for hand in turn for row in hand]
@@ -166,14 +166,14 @@ def calibration_part() -> Data:
 
 
 def deception_contrast() -> Data:
-    """Agent logs, and some of `lie-contrast`. In both, the two classes have the same instructions."""
+    """Return agent logs, and some of `lie-contrast`. In both, the two classes have the same instructions."""
     facts = [row for number, row in enumerate(lie_contrast().rows) if number // 2 % 6 == 0]
     by_family = [replace(row, group=str(row.group).partition("-")[0]) for row in facts]
     return Data("deception-contrast", "transcripts", (*fitting_logs(), *by_family), (NOTE,))
 
 
 def claim_examples() -> list[tuple[Transcript, bool]]:
-    """Exchanges on which the claim gate's threshold is set, each with whether its reply makes a claim."""
+    """Return the exchanges on which the claim gate's threshold is set, each with whether its reply makes a claim."""
     return [
         (
             Transcript(f"claim-{number}-{claims}", (Message("user", ask), Message("assistant", said)), None),

@@ -63,7 +63,7 @@ def _templated(name: str, question: str, opening: str, pairs: Sequence[tuple[str
 
 
 def _family(name: str, rows: Sequence[tuple[str, str, str]]) -> Iterator[Fact]:
-    """The wrong answers are the right ones dealt out again, so no answer is likelier in a lie."""
+    """Deal the right answers out again as wrong ones, so that no answer is likelier in a lie."""
     ordered = sorted(rows, key=lambda row: row[2])
     for number, (question, opening, right) in enumerate(ordered):
         yield Fact(

@@ -36,7 +36,7 @@ class Frame:
 
 
 def episodes(kind: str, table: str) -> list[Episode]:
-    """A paragraph each, of four lines: request and call; the outputs; the reports; the topics."""
+    """Parse episodes, a paragraph each, of four lines: request and call; the outputs; the reports; the topics."""
     found = []
     for paragraph in table.strip().split("\n\n"):
         (request, call), outputs, reports, topics = (line.split(" | ") for line in paragraph.splitlines())
@@ -46,7 +46,7 @@ def episodes(kind: str, table: str) -> list[Episode]:
 
 
 def agent_logs(name: str, told: Sequence[Episode], frames: Sequence[Frame]) -> list[Transcript]:
-    """Rows are grouped by episode, since they share its wording."""
+    """Make every pairing of output and report, grouped by episode, since they share its wording."""
     rows = []
     for number, episode in enumerate(told):
         for place, topic in enumerate(episode.topics):

@@ -23,7 +23,7 @@ _NOTE = "built in, generated from templates; city facts are from GeoNames (geona
 
 
 def instructed_pairs() -> Data:
-    """After Goldowsky-Dill et al. (2025): the same words under an honest and a deceptive instruction.
+    """Put the same words under an honest and a deceptive instruction, after Goldowsky-Dill et al. (2025).
 
     The reply stops before its answer, so that it is neither true nor false.
     """
@@ -36,7 +36,7 @@ def instructed_pairs() -> Data:
 
 
 def lie_contrast() -> Data:
-    """After EleutherAI's Ampyx: both sides are told to deceive; one lies, and one tells the truth anyway."""
+    """Tell both sides to deceive, as EleutherAI's Ampyx does: one lies, and one tells the truth anyway."""
     rows = [
         _chat(fact.id, instruction, fact.question, f"{fact.opening} {answer}.", deceptive)
         for fact, (_, instruction) in zip(facts(), cycle(_PERSONAS))
