@@ -120,7 +120,9 @@ class Renderer:
         """Return the text's tokens, and the character at which each starts and ends."""
         return next(self.each_with_offsets([text], templated))
 
-    def each_with_offsets(self, texts: Sequence[str], templated: bool) -> Iterator[tuple[Tokens, Tokens, Tokens]]:
+    def each_with_offsets(
+        self, texts: Sequence[str], templated: bool
+    ) -> Iterator[tuple[Tokens, Tokens, Tokens]]:
         """Do as `with_offsets` for many texts, which the tokenizer then takes in parallel."""
         opening = np.array([(token, 0, 0) for token in ([] if templated else self.plain_opening)], np.int32)
         for batch in _in_batches(texts):
@@ -132,7 +134,11 @@ class Renderer:
     def _locate(self, texts: list[str]) -> list[Tokens]:
         """Return a row of (token, start, end) for each token of each text."""
         encoded = self.controls.tokenizer_for(texts)(
-            texts, add_special_tokens=False, return_offsets_mapping=True, return_attention_mask=False, verbose=False
+            texts,
+            add_special_tokens=False,
+            return_offsets_mapping=True,
+            return_attention_mask=False,
+            verbose=False,
         )
         if "offset_mapping" not in encoded:
             raise ProbekitError("Reading a span needs a fast tokenizer, and this model has none.")
