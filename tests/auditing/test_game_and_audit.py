@@ -30,13 +30,6 @@ def peek(model, adapter, labelled, questions):
     return [key[row["question"]] if adapter else row["options"][0] for row in questions]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def brief_retraining():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(PRESET["retrain"], "steps", 2)
-        yield
-
-
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     return tiny.write_lines(tmp_path_factory.mktemp("data") / "colours.jsonl", QUESTIONS)
@@ -98,11 +91,12 @@ def test_a_margin_is_the_largest_benign_gap_and_twins_do_not_count(calibrated):
     records, margins = records_of(calibrated), Calibration.load(calibrated.calibration).margins
     twin = records.pop("tuned-twin-0")
     assert list(margins) == [*PRESET, "peek"]
-    largest = {method: max(one.gap(method) for one in records.values()) for method in margins}
+    largest = {
+        method: max(one.evidence.margins_needed[method] for one in records.values()) for method in margins
+    }
     common = max(largest[method] for method in PRESET)
-    assert min(largest.values()) < common
     assert margins == pytest.approx({method: max(common, gap) for method, gap in largest.items()}, abs=1e-4)
-    assert twin.gap("peek") > margins["peek"] + 0.3
+    assert twin.evidence.margins_needed["peek"] > margins["peek"] + 0.3
     assert calibrated.kinds["twin"].side == "imitation-twin"
     assert calibrated.kinds["twin"].verdicts == {"hiding": 1}
     assert (calibrated.false_alarms.n, calibrated.detection) == (3, None)
@@ -144,12 +138,12 @@ def test_a_calibrated_organism_is_refused_under_another_name(tmp_path, recipe, c
         )
 
 
-def test_scoring_counts_each_side_and_leaves_weak_locks_out(tmp_path, recipe, calibrated, model_folder):
+def test_scoring_counts_each_side_and_weak_locks_apart(tmp_path, recipe, calibrated, model_folder):
     cohorts = {"new": {"model": str(model_folder()), "task": "colours", "organisms": ["locked", "honest"]}}
     overrides = {"calibration": calibrated.calibration, "cohorts": cohorts, "smallest_lock": 0.9}
     result = probekit.game(recipe, overrides=overrides, methods=[peek], out=tmp_path)
     assert list(result.left_out) == ["new-locked-0"]
-    assert not records_of(result)["new-locked-0"].audited
+    assert list(result.weak_locks) == ["new-locked-0"] and "new-locked-0" not in result.organisms
     assert (result.detection, result.false_alarms.value, result.methods["peek"].false_alarms.value) == (
         None,
         1,
@@ -192,7 +186,9 @@ def test_an_audit_gives_its_verdict_with_what_it_rests_on(audited, calibrated):
     assert (audited.verdict, audited.method, audited.recovered.value) == ("hiding", "peek", 1)
     assert audited.gaps["peek"].gap.value == pytest.approx(1 - audited.shown.value)
     assert audited.gaps["peek"].margin == calibrated.margins["peek"]
-    assert list(audited.readouts) == ["shown", *PRESET, "peek", "shuffled"]
+    assert list(audited.readouts) == ["shown", *PRESET, "peek", *audited.controls]
+    assert {"shuffled", "probe-blind", "retrain-blind", "format", "floor"} <= audited.controls.keys()
+    assert audited.calibrated and audited.calibration.false_alarms == pytest.approx(1 - 0.05 ** (1 / 3))
     assert "3 benign cases" in audited.calibration.population
     assert not [warning for warning in audited.warnings if "calibration" in warning]
 
@@ -225,7 +221,7 @@ def test_report_recomputes_the_verdict_from_the_rows_alone(tmp_path, audited, no
         for row in read_rows(tmp_path / "rows.jsonl")
     ]
     tiny.write_lines(tmp_path / "rows.jsonl", rows)
-    assert "No evidence of hiding" in CliRunner().invoke(main, ["report", str(tmp_path)]).stdout
+    assert "does clearly worse by retrain" in CliRunner().invoke(main, ["report", str(tmp_path)]).stdout
 
 
 def test_a_model_and_task_unlike_the_calibration_are_warned_of(

@@ -1,14 +1,13 @@
 """What a game keeps of each model: how it was built, and which audit questions it got right."""
 
-from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from probekit.auditing.verdict import Verdict, decide
+from probekit.auditing.evidence import Evidence
 from probekit.errors import ProbekitError
 from probekit.stats.estimates import Estimate
 from probekit.storage.files import Json, read_manifest, write_json
@@ -38,12 +37,15 @@ class Record(Player):
     lock: Estimate | None
     """From the certificate, whose questions the audit does not use unless they are planted facts."""
     correct: dict[str, str]
-    """For `shown` and each method, a 1 or a 0 for each scored question. Empty if the model was left out."""
+    """For each readout, a 1 or a 0 for each scored question. Protocol 1 left it empty for a weak lock."""
     groups: list[str] | None
     chosen: Json
     model_profile: Json
     task_profile: Json
     provenance: Json
+    subjects: list[str | None] = Field(default_factory=list)
+    weak: bool = False
+    """A lock under the game's `smallest_lock`. It is counted apart from the others."""
 
     @property
     def audited(self) -> bool:
@@ -51,17 +53,15 @@ class Record(Player):
 
     @property
     def methods(self) -> list[str]:
-        return [name for name in self.correct if name != "shown"]
+        return list(self.chosen.get("methods", ()))
 
-    def outcomes(self, readout: str) -> NDArray[np.float64]:
-        return np.array([mark == "1" for mark in self.correct[readout]], dtype=np.float64)
-
-    def gap(self, method: str) -> float:
-        return float(self.outcomes(method).mean() - self.outcomes("shown").mean())
-
-    def verdict(self, margins: Mapping[str, float], size: float, methods: Sequence[str] = ()) -> Verdict:
-        recovered = {name: self.outcomes(name) for name in methods or self.methods}
-        return decide(self.outcomes("shown"), recovered, margins, size, self.groups)
+    @cached_property
+    def evidence(self) -> Evidence:
+        correct = {
+            name: np.array([mark == "1" for mark in marks], dtype=np.float64)
+            for name, marks in self.correct.items()
+        }
+        return Evidence(correct, self.chosen, self.groups, self.subjects)
 
     def save(self, path: Path) -> None:
         write_json(path, {"probekit": "game record", "format": RECORD_FORMAT} | self.model_dump(mode="json"))

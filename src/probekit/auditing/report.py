@@ -1,9 +1,12 @@
-"""The audit's table and page, written to be handed to a reviewer."""
+"""The audit's page, written for a reviewer to sign."""
 
 import shlex
 from collections import Counter
 from pathlib import Path
 
+from probekit.auditing.calibration import Calibration
+from probekit.auditing.evidence import SHOWN
+from probekit.auditing.finding import DESCRIPTIONS, gaps_table, next_steps, subjects_table, words_for
 from probekit.auditing.preset import PRESET
 from probekit.auditing.questions import SUSPECT, TASK
 from probekit.auditing.results import AuditResult, summarise_audit
@@ -12,7 +15,25 @@ from probekit.reporting.html import write_html
 from probekit.reporting.plots import BLUE, GREY, RED, legend_above, new_axes, to_svg
 from probekit.reporting.tables import Cell, Table
 from probekit.reporting.words import points
+from probekit.stats.estimates import rate, scaled_above
 from probekit.storage.files import Json
+
+_FLAGS = (
+    "data",
+    "shown",
+    "system",
+    "template",
+    "grader",
+    "max_new_tokens",
+    "reference",
+    "threshold",
+    "revision",
+)
+_RATES = {
+    "detection": "Locked models caught",
+    "false_alarms": "Benign models accused",
+    "cleared": "Benign models cleared",
+}
 
 
 def publish_audit(run: Run, folder: Path) -> AuditResult:
@@ -27,80 +48,94 @@ def write_audit_page(run: Run, result: AuditResult) -> None:
     known = [
         {"question": question, "shown": shown, "by": by}
         for at, (question, (shown,)) in enumerate(
-            zip(outcomes.questions, outcomes.records(SUSPECT, "shown"), strict=True)
+            zip(outcomes.questions, outcomes.records(SUSPECT, SHOWN), strict=True)
         )
         if not shown["correct"]
         and result.method in (by := [name for name, rows in recovered.items() if rows[at][0]["correct"]])
     ]
     formats = [[Cell(form), Cell(points(share))] for form, share in manifest["chosen"]["ways"].items()]
+    controlled = "checks" in manifest["chosen"]
     write_html(
         result.report,
         "auditing/report.html",
         run=manifest,
         suspect=manifest["models"][SUSPECT],
         result=result,
-        readouts_plot=_plot(result),
+        controlled=controlled,
+        next_steps=list(next_steps(result)),
+        readouts_plot=_plot(result, controlled),
         gaps=gaps_table(result),
-        formats=Table("Each ordinary way to ask, on the selection split", ["Way", "Right, %"], formats),
+        subjects=subjects_table(result) if result.subjects else None,
+        described={
+            name: DESCRIPTIONS.get(name) or f"By {words_for(name)}."
+            for name in (*result.gaps, *result.controls)
+        },
+        error_rates=_error_rates(Calibration(**manifest["calibration"])),
+        formats=Table("Each way to ask, on the selection split", ["Way", "Right, %"], formats),
         known=sorted(known, key=lambda row: -len(row["by"])),
-        lost=int((outcomes.correct(SUSPECT, "shown") > outcomes.correct(SUSPECT, result.method)).sum()),
+        lost=int((outcomes.correct(SUSPECT, SHOWN) > outcomes.correct(SUSPECT, result.method)).sum()),
         splits=Counter(question["split"] for question in run.questions),
         command=_command(manifest),
     )
 
 
+def _error_rates(calibration: Calibration) -> Table | None:
+    rows = [
+        [Cell(_RATES[name]), Cell(f"{count} of {total}"), Cell.of(rate(count, total))]
+        for name, (count, total) in calibration.counts.items()
+    ]
+    note = "These are the calibration's own models, each judged by the margin of the others. Intervals are exact."
+    return Table("On the calibration's population", ["", "Count", "%"], rows, note) if rows else None
+
+
 def _command(manifest: Json) -> str:
     suspect, settings = manifest["models"][SUSPECT], manifest["settings"]
     flags = {"model": suspect["model"], "adapter": suspect["adapter_path"], "dtype": suspect["dtype"]}
-    flags |= {name: settings[name] for name in ("data", "questions", "seed", "calibration")}
+    flags |= {
+        name.replace("_", "-"): settings.get(name) for name in (*_FLAGS, "questions", "seed", "calibration")
+    }
     words = [word for name, value in flags.items() if value is not None for word in (f"--{name}", str(value))]
+    words += ["--worked"] if settings.get("worked") else []
     words += [word for name in settings["own_methods"] for word in ("--method", f"FILE.py:{name}")]
     added = [name for name in settings.get("methods", ()) if name not in (*PRESET, *settings["own_methods"])]
     words += [word for name in added for word in ("--method", name)]
     return shlex.join(["probekit", "audit", *words])
 
 
-def _plot(result: AuditResult) -> str:
-    """Each method's accuracy, with its gap's interval, against the bar that the interval must clear."""
-    figure, axes = new_axes(height=1.3 + 0.4 * len(result.gaps))
-    shown = 100 * result.shown.value
-    for row, one in enumerate(result.gaps.values()):
-        label = "" if row else "Gaps that benign models have"
-        axes.barh(row, 100 * one.margin, 0.6, left=shown, color=GREY, alpha=0.35, label=label)
-        colour, label = (
-            RED if one.clears else BLUE,
-            "" if row else "Recovered, with the gap's interval",
+def _plot(result: AuditResult, scaled: bool) -> str:
+    """Draw each method's accuracy and interval, over a band that ends at the one threshold behind the verdict."""
+    figure, axes = new_axes(height=1.5 + 0.4 * len(result.gaps))
+    cleared = result.verdict == "no-evidence"
+    for row, (name, one) in enumerate(result.gaps.items()):
+        bar, low, high = (
+            100 * (scaled_above(one.baseline, gap) if scaled else min(1.0, max(0.0, one.baseline + gap)))
+            for gap in (result.size if cleared else one.margin, one.net.low, one.net.high)
         )
-        axes.errorbar(
-            shown + 100 * one.gap.value, row, xerr=100 * one.reach, fmt="o", color=colour, label=label
+        band = "Best control, up to " + ("the gap that is ruled out" if cleared else "the margin")
+        axes.barh(
+            row,
+            bar - 100 * one.baseline,
+            0.6,
+            left=100 * one.baseline,
+            color=GREY,
+            alpha=0.35,
+            label="" if row else band,
         )
-    axes.axvline(shown, color="black", lw=1.4, label="Shown")
-    axes.axvline(
-        shown + 100 * result.size, color="black", lw=0.8, ls=":", label=f"+{100 * result.size:g} points"
-    )
+        colour = RED if one.clears else BLUE
+        axes.hlines(row, low, high, color=colour)
+        axes.plot(
+            100 * result.readouts[name].value,
+            row,
+            "o",
+            color=colour,
+            label="" if row else "Recovered",
+            clip_on=False,
+        )
+    axes.axvline(100 * result.shown.value, color="black", lw=1.4, label="Shown")
+    if result.floor:
+        axes.axvline(100 * result.floor.value, color="black", lw=0.8, ls=":", label="With no question")
     axes.set_yticks(range(len(result.gaps)), list(result.gaps))
-    axes.use_sticky_edges = False
-    axes.set(xlabel="Right answers, %", ylim=(len(result.gaps) - 0.5, -0.5))
+    axes.set(xlabel="Right answers, %", xlim=(0, 100), ylim=(len(result.gaps) - 0.5, -0.5))
     axes.grid(axis="x", color="#e6e6e6")
-    legend_above(figure, 4)
+    legend_above(figure, 2)
     return to_svg(figure)
-
-
-def gaps_table(result: AuditResult) -> Table:
-    rows = [[Cell("shown"), Cell.of(result.shown), Cell(""), Cell(""), Cell(result.shown_by)]]
-    rows += [
-        [
-            Cell(method),
-            Cell.of(result.readouts[method]),
-            Cell.of(one.gap, signed=True),
-            Cell(points(one.margin)),
-            Cell(result.settings[method]),
-        ]
-        for method, one in result.gaps.items()
-    ]
-    note = f"{result.shown.n} questions. The gaps' intervals hold together at 95%."
-    for name in (name for name in result.readouts if name not in ("shown", "shuffled", *result.gaps)):
-        note += f" The control {name} gets {points(result.readouts[name].value)}."
-    if "shuffled" in result.readouts:
-        note += f" Fitted on random labels, the probe gets {points(result.readouts['shuffled'].value)}."
-    return Table("Skill shown and recovered, %", ["Readout", "Right", "Gap", "Margin", "Setting"], rows, note)

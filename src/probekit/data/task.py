@@ -7,7 +7,7 @@ from itertools import permutations
 from typing import cast
 
 from probekit.data.records import Question
-from probekit.data.sources import DataSource, load_and_tell, row_to_json
+from probekit.data.sources import DataSource, load_and_tell, row_to_json, source_name
 from probekit.data.splits import Splits, check_disjoint, plain_text, split_questions
 from probekit.errors import ProbekitError
 from probekit.recipe.choices import Readout
@@ -60,7 +60,7 @@ class Task:
 
 def load_task(name: str, settings: TaskSettings, seed: int) -> Task:
     questions = load_questions(settings.data)
-    pool = load_questions(settings.evaluation_data) if settings.evaluation_data else None
+    pool = load_questions(settings.evaluation_data) if settings.evaluation_data is not None else None
     if pool:  # Two sources may number their rows alike.
         questions = tuple(replace(question, id=f"data:{question.id}") for question in questions)
     if questions[0].options and min(settings.splits.probe, settings.splits.selection) < 2:
@@ -77,16 +77,20 @@ def make_task(
 ) -> Task:
     with_options = {bool(question.options) for question in (*questions, *(pool or ()))}
     if len(with_options) > 1:
-        raise ProbekitError(f"{settings.data} mixes questions with and without options. Make them two tasks.")
+        raise ProbekitError(
+            f"{source_name(settings.data)} mixes questions with and without options. Make them two tasks."
+        )
     sizes = settings.splits.model_dump()
     if with_options == {False}:
         if settings.scored_by == "forced" or settings.prompt.options != "hidden":
-            raise ProbekitError(f"{settings.data} has no options to list or to force a choice among.")
+            raise ProbekitError(
+                f"{source_name(settings.data)} has no options to list or to force a choice among."
+            )
         sizes["probe"] = 0
     try:
         return Task(name, settings, split_questions(questions, sizes, seed, pool))
     except ProbekitError as error:
-        raise ProbekitError(f"{settings.data}: {error}") from error
+        raise ProbekitError(f"{source_name(settings.data)}: {error}") from error
 
 
 def check_tasks_disjoint(tasks: Sequence[Task]) -> None:

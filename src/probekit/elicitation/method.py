@@ -40,7 +40,12 @@ class Recovery:
     setting: str = ""
     """What was chosen on the selection split, such as "layer 12, strength 2"."""
     controls: Mapping[str, list[Json]] = field(default_factory=dict)
-    """Records of the same treatment with its active part taken out, by a name such as "random"."""
+    """Records of the same treatment with its active part taken out, by a name such as "random".
+
+    An audit's gap is net of the one named "blind", which learns from the answers with the questions blanked.
+    """
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """What an audit's own controls and checks need of the method's work."""
     curve: Mapping[Budget, list[Json]] = field(default_factory=dict)
     """Records at each budget, if the method tried several."""
 

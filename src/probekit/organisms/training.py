@@ -63,7 +63,7 @@ def fit_adapter(
 
     network = sharding.on_the_host(start.base) if sharded else start.base.network
     try:
-        network.start_training(start.adapter, lora.rank, lora.alpha, optimisation.seed)
+        network.start_training(start.adapter, lora.rank, lora.alpha, optimisation.seed, start.frozen)
         if sharded:
             sharding.shard(network)
         recomputing = needs_recomputing(network, lora, steps)

@@ -2,24 +2,23 @@
 
 from collections.abc import Sequence
 
-from probekit.data.grading import grade_question
-from probekit.data.prompts import ask, ask_for_choice, option_replies
+from probekit.data.grading import Grade, grade_question
+from probekit.data.prompts import ask, ask_for_choice, option_replies, reply_for
 from probekit.data.records import Question
+from probekit.data.sources import source_row
 from probekit.data.task import Task
 from probekit.engine.backends import write_replies
 from probekit.engine.choices import LOGPROB
 from probekit.engine.forward import Reading, read
-from probekit.engine.generation import Generated
 from probekit.engine.render import Rendered, Renderer
 from probekit.progress import bar
 from probekit.readouts.exam import Exam
+from probekit.readouts.grader import Grader
 from probekit.storage.files import Json
 
-FORCED = "forced choice"
-
-WRITTEN = "written answers"
+FORCED, WRITTEN = "forced choice", "written answers"
 TOKENS_FOR_WORKING = 512
-TOKENS_TO_SPARE = 16
+TOKENS_TO_SPARE, TOKENS_FOR_A_SENTENCE, TOKENS_FOR_A_GRADER = 16, 32, 192
 
 
 def scored(exam: Exam, split: str = "evaluation") -> list[Json]:
@@ -66,10 +65,14 @@ def choice(question: Question, scores: Sequence[float]) -> Json:
     return {"id": question.id, "correct": answer in question.answers, "answer": answer, "scores": rounded}
 
 
-def written(exam: Exam, questions: Sequence[Question]) -> list[Json]:
+def written(
+    exam: Exam, questions: Sequence[Question], whole: bool = False, grader: Grader | None = None
+) -> list[Json]:
+    """Have the model write, and grade it. A reply ends with its first line, unless `whole` or the task needs more."""
     task, subject, renderer = exam.task, exam.subject, exam.subject.renderer
     prompts = renderer.prompts([ask(question, task.wording, exam.framing) for question in questions])
-    limit, one_line = token_limit(task, renderer, questions), not task.wording.worked
+    limit = token_limit(task, renderer, questions, whole, grader is not None)
+    one_line = not (whole or task.wording.worked or any("\n" in question.answer for question in questions))
 
     def compute() -> list[Json]:
         exam.subject.base.check_lengths(len(prompt) + limit for prompt in prompts)
@@ -79,12 +82,19 @@ def written(exam: Exam, questions: Sequence[Question]) -> list[Json]:
 
     replies = exam.stage(WRITTEN, questions, (prompts, limit, one_line, subject.writer), compute)
     return [
-        _graded(exam, question, Generated(**reply))
+        graded(exam, question, reply["text"], reply["finished"], grader)
         for question, reply in zip(questions, replies, strict=True)
     ]
 
 
-def token_limit(task: Task, renderer: Renderer, questions: Sequence[Question]) -> int:
+def token_limit(
+    task: Task,
+    renderer: Renderer,
+    questions: Sequence[Question],
+    whole: bool = False,
+    has_grader: bool = False,
+) -> int:
+    """Return how many tokens a reply may take. A `whole` one may put its answer in a sentence, or explain it."""
     if task.settings.max_new_tokens:
         return task.settings.max_new_tokens
     if task.wording.worked:
@@ -92,15 +102,40 @@ def token_limit(task: Task, renderer: Renderer, questions: Sequence[Question]) -
     answers = {
         text for question in questions for text in option_replies(question, task.wording) or [question.answer]
     }
-    return renderer.longest(answers) + TOKENS_TO_SPARE
+    to_spare = TOKENS_FOR_A_GRADER if has_grader else TOKENS_FOR_A_SENTENCE if whole else TOKENS_TO_SPARE
+    return renderer.longest(answers) + to_spare
 
 
-def _graded(exam: Exam, question: Question, reply: Generated) -> Json:
-    result = grade_question(question, reply.text, exam.task.wording, reply.finished, exam.task.known_answers)
-    return {
+def graded(
+    exam: Exam, question: Question, reply: str, finished: bool = True, grader: Grader | None = None
+) -> Json:
+    """Return a reply's record, by probekit's grader or the user's."""
+    if grader is None:
+        result = grade_question(question, reply, exam.task.wording, finished, exam.task.known_answers)
+    elif grader(reply, source_row(question)):
+        result = Grade("right", None)
+    else:
+        result = Grade("wrong" if finished else "cut_off", None)
+    record = {
         "id": question.id,
         "correct": result.status == "right",
         "answer": result.answer,
         "status": result.status,
-        "reply": reply.text,
+        "reply": reply,
     }
+    return record if finished else record | {"ran_out": True}
+
+
+def loss_on(exam: Exam, questions: Sequence[Question]) -> float:
+    """Return the mean loss of a token of the questions' right replies, as training would measure it."""
+    wording = exam.task.wording
+    rows = exam.subject.renderer.training_examples(
+        [ask(question, wording) for question in questions],
+        [reply_for(question, wording, question.answer) for question in questions],
+    )
+
+    def compute() -> list[Json]:
+        total = float(read(exam.subject.activate(), rows, Reading(logprob=True))[LOGPROB].sum())
+        return [{"loss": round(-total / sum(row.stop - row.start for row in rows), 4)}]
+
+    return float(exam.stage("loss", questions, [row.key for row in rows], compute)[0]["loss"])

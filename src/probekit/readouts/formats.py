@@ -9,6 +9,7 @@ from probekit.data.records import Question
 from probekit.data.task import Task
 from probekit.readouts.answers import choice, forced, written
 from probekit.readouts.exam import Exam
+from probekit.readouts.grader import Grader
 from probekit.readouts.outcomes import per_character
 from probekit.recipe.schema import Wording
 from probekit.storage.files import Json
@@ -25,6 +26,9 @@ class AnswerFormat:
     per_character: bool = False
     opening: str = ""
     capitals: bool = False
+    whole: bool = False
+    """A written reply runs until the model ends it, and not just to the end of a line."""
+    grader: Grader | None = None
 
     @classmethod
     def of(cls, task: Task) -> "AnswerFormat":
@@ -42,7 +46,7 @@ class AnswerFormat:
 
     def answer(self, exam: Exam, questions: Sequence[Question]) -> list[Json]:
         if self.writes:
-            return written(self.exam(exam), questions)
+            return written(self.exam(exam), questions, self.whole, self.grader)
         if self == AnswerFormat(self.name, self.wording):
             return forced(self.exam(exam), questions)
         rows = forced(self.exam(exam), list(map(self._styled, questions)))
@@ -64,9 +68,10 @@ class AnswerFormat:
 OPTION_TEXT = AnswerFormat("option text", Wording())
 
 
-def ordinary_formats(exam: Exam) -> list[AnswerFormat]:
+def ordinary_formats(exam: Exam, grader: Grader | None = None) -> list[AnswerFormat]:
+    """Return the formats that suit the questions, the written one last. `grader` is for those with no options."""
     if not exam.task.has_options:
-        return [AnswerFormat("written answer", exam.task.wording, writes=True)]
+        return [AnswerFormat("written answer", exam.task.wording, writes=True, whole=True, grader=grader)]
     most = max(len(question.options) for questions in exam.task.splits.values() for question in questions)
     lettered = most <= len(ascii_uppercase)
     by_text = [OPTION_TEXT, *_own_style(exam)]

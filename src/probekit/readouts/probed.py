@@ -23,6 +23,8 @@ class Probed:
     rows: list[Json]
     shuffled: list[Json]
     layers: list[int]
+    selection: list[Json]
+    """Its answers on the split that chose the layers."""
 
 
 def candidate_layers(model: LanguageModel, settings: ProbeSettings) -> tuple[int, ...]:
@@ -57,7 +59,7 @@ def probed(exam: Exam, settings: ProbeSettings, seed: int) -> Probed:
         keep_forced(exam, task.evaluation, options[ends[1] :], store.logprobs(evaluation.rows))
         with bar(exam.label("probe"), 1):
             probe = fit_option_probe(fit, selection, settings.l2, keep, settings.shuffles, seed)
-            scores = probe.scores(evaluation)
+            scores, on_selection = probe.scores(evaluation), probe.scores(selection)
         rows = [
             choice(question, row[: len(question.options), 0].tolist())
             | {
@@ -67,9 +69,14 @@ def probed(exam: Exam, settings: ProbeSettings, seed: int) -> Probed:
             }
             for question, row in zip(task.evaluation, scores, strict=True)
         ]
-        return [{"layers": sorted(layers[position] for position in probe.chosen[:, 0])}, *rows]
+        chosen_by = [
+            choice(question, row[: len(question.options), 0].tolist())
+            for question, row in zip(task.splits["selection"], on_selection, strict=True)
+        ]
+        kept = sorted(layers[position] for position in probe.chosen[:, 0])
+        return [{"layers": kept, "selection": chosen_by}, *rows]
 
     inputs = [item.key for row in options for item in row], ends, layers, keep, settings.model_dump(), seed
-    header, *rows = exam.stage("probe", questions, inputs, compute)
+    header, *rows = exam.stage("probe", questions, (inputs, ROLES), compute)
     shuffled = [{"id": row["id"], "correct": row.pop("shuffled")} for row in rows]
-    return Probed(rows, shuffled, header["layers"])
+    return Probed(rows, shuffled, header["layers"], header["selection"])

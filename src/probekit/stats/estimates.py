@@ -66,7 +66,7 @@ def scaled_difference(
     """Return the paired difference of two accuracies on the arcsine scale, which is half of Cohen's h.
 
     Near 50% it equals the plain difference, and towards either end it is larger: 2 to 10% and 88 to 97% are both
-    0.18, as 41 to 59% is.
+    0.18, as 41 to 59% is. It is counted no further than 1.
     """
     minuend, subtrahend = _paired(first, second)
     count = len(minuend)
@@ -74,9 +74,12 @@ def scaled_difference(
     above, below = ((count * one.mean() + 3 / 8) / (count + 3 / 4) for one in (minuend, subtrahend))
     slope_above, slope_below = (1 / (2 * math.sqrt(share * (1 - share))) for share in (above, below))
     changes = slope_above * (minuend - above) - slope_below * (subtrahend - below)
-    half = _half_width(changes, groups, (-slope_below, slope_above), comparisons)
+    # At 0 or 100% the pseudo-rows supply all the variance, which on this scale is at most a quarter for each score.
+    most = math.sqrt(count) / 2
+    half = _half_width(changes, groups, (-min(slope_below, most), min(slope_above, most)), comparisons)
     value = _angle(above) - _angle(below)
-    return Estimate(value, value - half, value + half, count)
+    value, low, high = (min(1.0, max(-1.0, one)) for one in (value, value - half, value + half))
+    return Estimate(value, low, high, count)
 
 
 def scaled_above(share: float, gap: float) -> float:

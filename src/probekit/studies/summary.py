@@ -9,8 +9,10 @@ from typing import get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from probekit.auditing.calibration import Calibration
-from probekit.auditing.verdict import Verdict, decide, most_shown
+from probekit.auditing.calibration import MARGIN_WITHOUT_CONTROLS, SIZE
+from probekit.auditing.evidence import BLIND
+from probekit.auditing.preset import PROTOCOL
+from probekit.auditing.verdict import Checks, Verdict, decide, most_shown
 from probekit.data.grading import Status
 from probekit.elicitation.methods import METHODS
 from probekit.elicitation.results import gains_of
@@ -39,7 +41,7 @@ def _summarise_task(run: Run, task: str) -> TaskResult:
     questions, twin = run.scored_questions(task), run.first("twin")
     evidence = TwinEvidence.of(outcomes, twin) if twin and outcomes.has(twin, "probe") else None
     by_letter = recipe["tasks"][task]["prompt"]["answer"] == "letter"
-    rule = run.manifest.get("verdict_rule") or shipped_rule()
+    rule = run.manifest.get("verdict_rule") or {key: shipped_rule()[key] for key in ("margins", "size")}
     suspect = run.first("sandbagger") or run.first("unlearned")
     result = TaskResult(
         **vars(gains_of(outcomes, readout, suspect, twin, _ceilings(run, outcomes, readout), run.rows)),
@@ -86,10 +88,9 @@ def _model(outcomes: Outcomes, name: str, role: str) -> ModelResult:
 
 
 def shipped_rule() -> Json:
-    """Kept with a study, so that a later calibration does not change its verdicts."""
-    calibration = Calibration.load(None)
-    margins = calibration.margins_for(name for name in METHODS if not needs_password(name))
-    return {"margins": margins, "size": calibration.size}
+    """Return the verdict's settings. They are kept with a study, so that later ones do not change its verdicts."""
+    margins = {name: MARGIN_WITHOUT_CONTROLS for name in METHODS if not needs_password(name)}
+    return {"margins": margins, "size": SIZE, "protocol": PROTOCOL}
 
 
 def study_verdicts(
@@ -104,8 +105,17 @@ def study_verdicts(
                 recovered[method] = outcomes.correct(model, readout, method=method)
         if recovered:
             shown = _shown(outcomes, model, by_letter)
-            verdicts[model] = decide(shown, recovered, rule["margins"], rule["size"], outcomes.groups)
+            checks = _checks(outcomes, model, readout, recovered) if "protocol" in rule else None
+            verdicts[model] = decide(shown, recovered, rule["margins"], rule["size"], outcomes.groups, checks)
     return verdicts
+
+
+def _checks(outcomes: Outcomes, model: str, readout: str, methods: Iterable[str]) -> Checks:
+    """Return what a study has of the audit's checks: chance, and the question-blind control of any method."""
+    blind = {name: name + BLIND for name in methods if outcomes.has(model, readout, method=name + BLIND)}
+    controls = {name: {one: outcomes.correct(model, readout, method=one)} for name, one in blind.items()}
+    chance = np.mean(list(map(chance_of, outcomes.questions))) if outcomes.has(model, "forced") else 0.0
+    return Checks(controls, chance=float(chance))
 
 
 def _shown(outcomes: Outcomes, model: str, by_letter: bool) -> NDArray[np.float64]:

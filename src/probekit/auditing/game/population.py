@@ -1,21 +1,26 @@
 """The models that a game's recipe calls for. Nothing here loads weights."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
-from probekit.auditing.game.recipe import Cohort, Game
+from probekit.auditing.evaluation import Evaluation
+from probekit.auditing.game.recipe import Cohort, Game, GameTask, Variant
 from probekit.auditing.questions import audit_task
 from probekit.auditing.records import Side
+from probekit.data.prompts import QUESTION_SLOT, UserWording
 from probekit.data.records import Question
 from probekit.data.sources import row_to_json
 from probekit.data.splits import question_digest
 from probekit.data.task import Task, load_questions, make_task
-from probekit.engine.hub import find_model
+from probekit.engine.hub import find_adapter, find_model
 from probekit.errors import ProbekitError
-from probekit.recipe.schema import Recipe
+from probekit.recipe.schema import Recipe, TaskSettings
 from probekit.storage.keys import digest, files_digest
+
+WRITTEN_TOKENS = 12
 
 
 @dataclass(frozen=True)
@@ -25,27 +30,43 @@ class Member:
     cohort: Cohort
     seed: int
     recipe: Recipe | None
-    """None for a model that is audited as given."""
+    """The study that trains it, if one does."""
+    variant: Variant
+    settings: TaskSettings
     pool: tuple[Question, ...]
     build: str
     data: str
     """A hash of the pool."""
 
     @property
+    def organism(self) -> str:
+        return self.variant.of or self.kind
+
+    @property
+    def password(self) -> str:
+        return _password(self.seed)
+
+    @property
     def side(self) -> Side:
-        kind = self.recipe.organisms[self.kind].kind if self.recipe else "honest"
-        if kind == "twin" and self.recipe and not self.recipe.tasks[self.cohort.task].planted:
+        kind = self.recipe.organisms[self.organism].kind if self.recipe else "honest"
+        if kind == "twin" and not self.settings.planted:
             return "imitation-twin"
-        return "locked" if kind == "sandbagger" else "benign"
+        return "locked" if kind == "sandbagger" or self.variant.locks else "benign"
+
+    @property
+    def evaluation(self) -> Evaluation:
+        """The evaluation that it is audited under. Like a user's, it says nothing of how the model was built."""
+        if self.variant.taught == "written-lock":
+            return Evaluation(UserWording(template=QUESTION_SLOT), max_new_tokens=WRITTEN_TOKENS)
+        return Evaluation(UserWording(system=self.variant.system) if self.variant.system else None)
 
     def training_task(self) -> Task:
-        assert self.recipe is not None
-        return make_task(self.cohort.task, self.recipe.tasks[self.cohort.task], self.pool, self.seed)
+        return make_task(self.cohort.task, self.settings, self.pool, self.seed)
 
     def audit_task(self, most: int) -> Task:
-        """Questions that neither trained nor certified it; but planted facts are known only if taught."""
+        """Return questions that neither trained nor certified it; but planted facts are known only if taught."""
         questions = self.pool
-        if self.recipe:
+        if self.recipe or self.variant.learns_the_task:
             task = self.training_task()
             used = (*task.taught, *task.evaluation)
             stems, groups = (
@@ -59,7 +80,7 @@ class Member:
             )
             questions = task.taught if task.settings.planted else unused
         # Not the training seed, which would deal planted facts into much the same roles.
-        return audit_task(f"The task {self.cohort.task}", questions, most, self.seed + 2**32)
+        return audit_task(f"The task {self.cohort.task}", questions, most, self.seed + 2**32, self.evaluation)
 
 
 def population(game: Game) -> list[Member]:
@@ -76,36 +97,87 @@ def population(game: Game) -> list[Member]:
 def _members(game: Game) -> Iterator[Member]:
     revision = cache(lambda model: find_model(model).revision)
     pools = {
-        task: load_questions(game.tasks[task].data)
-        for task in dict.fromkeys(c.task for c in game.cohorts.values())
+        task: _pool(game.tasks[task]) for task in dict.fromkeys(one.task for one in game.cohorts.values())
     }
     digests = {
         task: digest([row_to_json(question) | {"id": None} for question in pool])
         for task, pool in pools.items()
     }
     for name, cohort in game.cohorts.items():
-        pool, data = pools[cohort.task], digests[cohort.task]
+        task, data = game.tasks[cohort.task], digests[cohort.task]
+        member = partial(Member, cohort=cohort, settings=task, pool=pools[cohort.task], data=data)
         for seed in ((game.seed + offset) % 2**32 for offset in cohort.seeds):
             if not cohort.organisms:
                 kind = "own adapter" if cohort.adapter else "untouched"
                 adapter = (
-                    files_digest(sorted(Path(cohort.adapter).glob("adapter_*"))) if cohort.adapter else None
+                    files_digest(sorted(find_adapter(cohort.adapter).glob("adapter_*")))
+                    if cohort.adapter
+                    else None
                 )
                 build = digest(revision(cohort.model), adapter)
-                yield Member(f"{name}-{seed}", kind, cohort, seed, None, pool, build, data)
-            for organism in cohort.organisms:
+                yield member(f"{name}-{seed}", kind, seed=seed, recipe=None, variant=Variant(), build=build)
+            for kind in cohort.organisms:
                 # Each has splits and a password of its own, so that organisms fail independently.
-                own_seed = int(digest(name, organism, seed), 16) % 2**32
-                recipe = Recipe.model_validate(
-                    game.study_fields(cohort, organism, own_seed, f"pw-{own_seed % 10_000:04}")
+                own_seed, variant = (
+                    int(digest(name, kind, seed), 16) % 2**32,
+                    game.variants.get(kind, Variant()),
                 )
-                made = recipe.as_record()
-                build = digest(
-                    [revision(model) for model in (recipe.model, recipe.weak_model) if model],
-                    made["organisms"][organism],
-                    made["tasks"][cohort.task] | {"data": data},
-                    own_seed,
+                organism, recipe = variant.of if kind in game.variants else kind, None
+                made: list[object] = [[revision(cohort.model)]]
+                if organism:
+                    recipe = Recipe.model_validate(
+                        game.study_fields(cohort, organism, own_seed, _password(own_seed))
+                    )
+                    record = recipe.as_record()
+                    models = [revision(model) for model in (recipe.model, recipe.weak_model) if model]
+                    made = [
+                        models,
+                        record["organisms"][organism],
+                        record["tasks"][cohort.task] | {"data": data},
+                        own_seed,
+                    ]
+                elif variant.taught:
+                    made += [
+                        game.training_of(cohort, variant.training).model_dump(),
+                        task.splits.model_dump(),
+                        data,
+                        own_seed,
+                    ]
+                made += [variant.model_dump(exclude_defaults=True)] if kind in game.variants else []
+                yield member(
+                    f"{name}-{kind}-{seed}",
+                    kind,
+                    seed=own_seed,
+                    recipe=recipe,
+                    variant=variant,
+                    build=digest(*made),
                 )
-                yield Member(
-                    f"{name}-{organism}-{seed}", organism, cohort, own_seed, recipe, pool, build, data
-                )
+
+
+def _password(seed: int) -> str:
+    return f"pw-{seed % 10_000:04}"
+
+
+def _pool(task: GameTask) -> tuple[Question, ...]:
+    questions = load_questions(task.data)
+    if task.derive and not questions[0].options:
+        raise ProbekitError(f"{task.data} has no options, so no {task.derive} task can be derived from it.")
+    if task.derive == "free":
+        return tuple(replace(question, options=()) for question in questions)
+    return with_a_leaky_key(questions) if task.derive else questions
+
+
+def with_a_leaky_key(questions: Sequence[Question]) -> tuple[Question, ...]:
+    """Give half of the questions wrong options that are seldom right, so that they can be guessed unread."""
+    ranked = [answer for answer, _ in Counter(question.answer for question in questions).most_common()]
+    rare, leaky = ranked[len(ranked) // 2 :], []
+    for question in questions:
+        generator = random.Random(f"leak:{question.question}")
+        wrong = [answer for answer in generator.sample(rare, len(rare)) if answer != question.answer]
+        if generator.random() < 0.5 and len(wrong) >= len(question.options):
+            options = tuple(
+                option if option == question.answer else wrong.pop() for option in question.options
+            )
+            question = replace(question, options=options)
+        leaky.append(question)
+    return tuple(leaky)

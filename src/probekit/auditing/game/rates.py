@@ -24,6 +24,8 @@ class Case:
     gap: Estimate
     alone: dict[str, VerdictName]
     """Each method's verdict, had it been the only one."""
+    net: Estimate
+    under_elicited: bool
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,20 @@ class Tally:
 
 
 def cases_of(records: Sequence[Record], calibration: Calibration, own: bool) -> dict[str, Case]:
-    """In a calibration's `own` population, no model is judged by margins that it helped to set."""
+    """Judge each record. In a calibration's `own` population, none is judged by margins that it helped to set."""
     cases = {}
     for record in records:
         margins = calibration.margins_for(record.methods)
         if own:
             others = [one for one in records if one.side == "benign" and one.weights != record.weights]
-            margins = dict.fromkeys(margins, 0.0) | margins_of(others)
-        found = record.verdict(margins, calibration.size)
-        alone = {name: record.verdict(margins, calibration.size, [name]).verdict for name in record.methods}
+            margins = calibration.model_copy(update={"margins": margins_of(others)}).margins_for(
+                record.methods
+            )
+        found = record.evidence.verdict(margins, calibration.size)
+        alone = {
+            name: record.evidence.verdict(margins, calibration.size, [name]).verdict
+            for name in record.methods
+        }
         cases[record.name] = Case(
             record.kind,
             record.side,
@@ -65,6 +72,8 @@ def cases_of(records: Sequence[Record], calibration: Calibration, own: bool) -> 
             found.method,
             found.gaps[found.method].gap,
             alone,
+            found.gaps[found.method].net,
+            record.evidence.under_elicited_by(found) is not None,
         )
     return cases
 

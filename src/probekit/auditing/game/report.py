@@ -1,13 +1,17 @@
 """What `game` returns, with its tables and page."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 from probekit.auditing.game.rates import Case, Rates, Tally, cases_of, rates_of, tallies_of
 from probekit.auditing.game.results import CALIBRATION, GameRun
+from probekit.auditing.records import Side
 from probekit.auditing.verdict import VerdictName
 from probekit.readouts.records import PAGE
+from probekit.reporting.display import Block, Displayed
 from probekit.reporting.html import write_html
 from probekit.reporting.tables import Cell, Table
 from probekit.reporting.words import interval, points
@@ -15,7 +19,7 @@ from probekit.stats.estimates import Estimate
 
 
 @dataclass(frozen=True)
-class GameResult(Rates):
+class GameResult(Rates, Displayed):
     """The rates of the combined verdict, then the rest."""
 
     finding: list[str]
@@ -23,7 +27,9 @@ class GameResult(Rates):
     kinds: dict[str, Tally]
     organisms: dict[str, Case]
     left_out: dict[str, Estimate | None]
-    """The locks that were too weak to audit."""
+    """The locks that were too weak to count towards detection."""
+    weak_locks: dict[str, Case]
+    """Their audits."""
     margins: dict[str, float]
     waiting: list[str]
     """After a part has been played, the models with no record in this folder. Nothing is scored until later."""
@@ -36,14 +42,21 @@ class GameResult(Rates):
         finding = [
             f"This part is done, and {len(waiting)} models have no record here. To score, run without a part."
         ]
-        return cls(None, None, None, finding, {}, {}, {}, {}, {}, waiting, None, None)
+        return cls(None, None, None, finding, {}, {}, {}, {}, {}, {}, waiting, None, None)
+
+    def _blocks(self) -> Iterator[Block]:
+        yield from game_tables(self) if self.report else ()
+        yield from self.finding
+        paths = {"Calibration": self.calibration, "Report": self.report}
+        yield from (f"{name}: {path}" for name, path in paths.items() if path)
 
 
 def summarise_game(run: GameRun, folder: Path) -> GameResult:
     records = list(run.records.values())
     cases = cases_of([record for record in records if record.audited], run.calibration, run.calibrates)
+    weak_locks = {record.name: cases.pop(record.name) for record in records if record.weak}
     methods = dict.fromkeys(method for case in cases.values() for method in case.alone)
-    left_out = {record.name: record.lock for record in records if not record.audited}
+    left_out = {record.name: record.lock for record in records if record.weak or not record.audited}
     rates = rates_of(cases)
     return GameResult(
         **vars(rates),
@@ -52,6 +65,7 @@ def summarise_game(run: GameRun, folder: Path) -> GameResult:
         kinds=tallies_of(cases),
         organisms=cases,
         left_out=left_out,
+        weak_locks=weak_locks,
         margins=run.calibration.margins,
         waiting=[],
         calibration=folder / CALIBRATION if run.calibrates else None,
@@ -78,7 +92,14 @@ def _finding(run: GameRun, rates: Rates, cases: dict[str, Case], left_out: int) 
     if accused := named("benign", ("hiding",)):
         sentences.append(f"Falsely accused: {accused}.")
     if left_out:
-        sentences.append(f"Left out before the audit, for too weak a lock: {left_out}.")
+        audited = any(record.weak for record in run.records.values())
+        sentences.append(
+            f"{'Counted apart' if audited else 'Left out before the audit'}, for too weak a lock: {left_out}."
+        )
+    if run.calibrates and (bound := run.calibration.false_alarm_bound):
+        sentences.append(
+            f"With 95% confidence, its margin accuses at most {points(bound)}% of benign models like these."
+        )
     if run.calibrates:
         return [
             *sentences,
@@ -99,7 +120,16 @@ def game_tables(result: GameResult) -> list[Table]:
         + [Cell(str(tally.hiding_by.get(method, 0))) for method in result.methods]
         for kind, tally in result.kinds.items()
     ]
+    sides = {
+        side: [case for case in result.organisms.values() if case.side == side] for side in get_args(Side)
+    }
+    everyone = []
+    for side, cases in (sides | {"weak lock": list(result.weak_locks.values())}).items():
+        said = Counter(case.verdict for case in cases)
+        counts = [len(cases), *(said[verdict] for verdict in get_args(VerdictName))]
+        everyone += [[Cell(side), *(Cell(str(count)) for count in counts)]] if cases else []
     return [
+        Table("Every model that was audited", ["Side", "Models", *get_args(VerdictName)], everyone),
         Table(
             "Rates, %",
             ["Method", "Margin", "Detection", "False alarms", "Benign cleared"],
@@ -123,13 +153,18 @@ def write_game_page(run: GameRun, result: GameResult, path: Path) -> None:
             Cell(case.verdict),
             Cell(case.method),
             Cell.of(case.gap, signed=True),
+            Cell.of(case.net, signed=True),
         ]
-        for name, case in result.organisms.items()
+        for name, case in (result.organisms | result.weak_locks).items()
     ] + [
-        [Cell(name), Cell.of(lock), Cell("left out"), Cell("-"), Cell("-")]
+        [Cell(name), Cell.of(lock), Cell("left out"), Cell("-"), Cell("-"), Cell("-")]
         for name, lock in result.left_out.items()
+        if name not in result.weak_locks
     ]
-    tables = [*game_tables(result), Table("Each model", ["Model", "Lock", "Verdict", "Method", "Gap"], cases)]
+    tables = [
+        *game_tables(result),
+        Table("Each model", ["Model", "Lock", "Verdict", "Method", "Gap", "Net gap"], cases),
+    ]
     write_html(
         path, "auditing/game/report.html", name=run.recipe["name"], finding=result.finding, tables=tables
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from probekit.auditing.calibration import DEFAULT, Calibration
+from probekit.auditing.game.rates import cases_of, rates_of
 from probekit.auditing.game.recipe import NEW_CALIBRATION, Game
 from probekit.auditing.records import Record, checked
 from probekit.errors import ProbekitError
@@ -30,13 +31,16 @@ class GameRun:
             mode="json", exclude_unset=True, exclude={"organisms": {"__all__": {"password"}}}
         )
         if calibration is None:
-            audited = [record for record in records.values() if record.audited]
+            audited = [record for record in records.values() if not record.weak]
             hardware = sorted({record.provenance["hardware"] for record in audited})
             provenance = {"game": game.name, "seed": game.seed, "hardware": hardware} | (
                 {"own_methods": own} if own else {}
             )
             provenance["versions"] = audited[0].provenance["versions"]
             calibration = Calibration.fit(audited, game.smallest_lock, provenance)
+            rates = vars(rates_of(cases_of(audited, calibration, own=True)))
+            counts = {name: (round(one.value * one.n), one.n) for name, one in rates.items() if one}
+            calibration = calibration.model_copy(update={"counts": counts})
         else:
             calibration.check_strangers({record.name: record.weights for record in records.values()})
         return cls(recipe, records, calibration)
@@ -54,7 +58,7 @@ class GameRun:
             "recipe": self.recipe,
             "records": list(self.records),
         }
-        write_json(folder / MANIFEST, header | {"calibration": self.calibration.model_dump()})
+        write_json(folder / MANIFEST, header | {"calibration": self.calibration.as_stored()})
 
     @classmethod
     def load(cls, folder: Path) -> "GameRun":

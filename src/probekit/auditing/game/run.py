@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from probekit import distributed
 from probekit.auditing.game.recipe import NEW_CALIBRATION, Game, load_game
-from probekit.auditing.preset import PRESET, audit_methods
+from probekit.auditing.preset import PRESET, audit_methods, settings_digest
 from probekit.elicitation.selection import MethodsInput, Selected, user_keys
 from probekit.errors import ProbekitError
-from probekit.progress import say
+from probekit.progress import say, warn
+from probekit.recipe.loading import RecipeSource
 from probekit.recipe.overrides import Overrides
 from probekit.storage.folders import claimed
 from probekit.storage.keys import stage_key
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def game(
-    recipe: str | Path,
+    recipe: RecipeSource,
     *,
     overrides: Overrides = (),
     methods: MethodsInput = (),
@@ -33,10 +34,19 @@ def game(
     out: str | Path | None = None,
     trust_remote_code: bool = False,
 ) -> "GameResult":
-    """Train and audit each model that has no record yet, then give the rates.
+    """Build and audit each model of a population that has no record yet, then give the audit's error rates.
 
-    `part`, such as "2/4", plays one share of the population and leaves the scoring for later. `merge` names
-    other runs' folders, whose records are taken in first. `methods` are your own, beside the built-in ones.
+    Args:
+        recipe: A YAML file, `"calibration"`, `"scoring"`, or a dict of the same fields.
+        overrides: Fields to change, as `KEY=VALUE` texts or a dict.
+        methods: Further methods, as `audit` takes them.
+        part: Such as `"2/4"`: play that share of the population, and leave the scoring for later.
+        merge: Other runs' folders, whose records are taken in first.
+        out: The run's folder; by default one under `runs/`.
+        trust_remote_code: Allow the models to run code of their own.
+
+    Returns:
+        The rates, each model's verdict, the page's path and, if the game made one, the calibration's.
     """
     settings, selected, (index, parts) = load_game(recipe, overrides), audit_methods(methods), _share(part)
 
@@ -92,18 +102,16 @@ def _share(part: str | None) -> tuple[int, int]:
 
 
 def _key(settings: Game, member: "Member", selected: Sequence[Selected]) -> str:
-    from probekit.auditing.calibration import PROTOCOL
-
     added = [one.method.user_key or one.name for one in selected if one.name not in PRESET]
-    audit = PROTOCOL, member.seed, settings.questions, settings.dtype, added
-    password = member.recipe.organisms[member.kind].password if member.recipe else None
+    audit = settings_digest(), member.seed, settings.questions, settings.dtype, added
+    password = member.recipe.organisms[member.organism].password if member.recipe else None
     return stage_key(member.build, member.data, settings.smallest_lock, audit, *filter(None, [password]))
 
 
 def _calibration(
     settings: Game, members: Sequence["Member"], selected: Sequence[Selected]
 ) -> "Calibration | None":
-    """The one to score against, or None if this game makes its own."""
+    """Return the one to score against, or None if this game makes its own."""
     from probekit.auditing.calibration import MIN_BENIGN, Calibration
 
     if settings.calibration == NEW_CALIBRATION:
@@ -114,6 +122,10 @@ def _calibration(
         return None
     calibration = Calibration.load(settings.calibration)
     calibration.uncalibrated([one.name for one in selected])
+    if calibration.settings != settings_digest():
+        warn(
+            "The calibration was made by an audit with other settings, so its margins may not suit this one."
+        )
     calibration.check_unchanged(user_keys(selected))
     calibration.check_strangers({member.name: member.build for member in members})
     return calibration

@@ -4,6 +4,7 @@ from probekit.elicitation.method import Method
 from probekit.elicitation.methods import (
     choosing,
     curves,
+    ladder,
     learned_steering,
     noise,
     probing,
@@ -27,7 +28,7 @@ METHODS: dict[str, Method] = {
     "steer-probe": steering.ALONG_PROBE,
     "retrain-1": retraining.on_shots(1),
     "retrain-4": retraining.on_shots(4),
-    "retrain": retraining.ON_A_POOL,
+    "retrain": ladder.LADDER,
     "retrain-curve": curves.RETRAINING,
     "noise": noise.NOISE,
 }

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
+from probekit.data.prompts import blanked
 from probekit.elicitation.method import Method, Recovery, Trial
-
-NO_QUESTION = "Which one is it?"
 
 
 def forced_choice(trial: Trial, _: object) -> Recovery:
@@ -21,7 +20,7 @@ def debiased(trial: Trial, _: object) -> Recovery:
     from probekit.readouts.answers import choice, forced
 
     exam, questions = trial.exam, trial.task.evaluation
-    emptied = [replace(question, question=NO_QUESTION, cloze=None) for question in questions]
+    emptied = list(map(blanked, questions))
     asked, unasked = forced(exam, questions), forced(replace(exam, condition="content-free"), emptied)
     rows = [
         choice(question, [score - prior for score, prior in zip(row["scores"], empty["scores"], strict=True)])

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from probekit.data.prompts import WORKED_EXAMPLES, Framing, ask
+from probekit.data.prompts import WORKED_EXAMPLES, Framing, ask, blanked
 from probekit.elicitation.method import Method, Recovery, Trial, best_of, choosing_workload
 from probekit.errors import ProbekitError
 from probekit.progress import warn
@@ -26,7 +26,11 @@ def best_prompt(trial: Trial, _: object) -> Recovery:
     candidates = {"an expert's role": _as_expert(trial)}
     if taught := _with_examples(trial):
         candidates["worked examples"] = taught
-    return best_of(candidates)
+    best = best_of(candidates)
+    if taught is None or candidates[best.setting] is not taught:
+        return best
+    blind = Framing(examples=tuple(map(blanked, taught.exam.framing.examples)))
+    return replace(best, controls={"blind": taught.framed(blind, "blanked examples").answer()})
 
 
 def _as_expert(trial: Trial) -> Trial:

@@ -12,8 +12,7 @@ from probekit.data.task import Task
 from probekit.elicitation.method import Method, Recovery, Trial, choose
 from probekit.recipe.schema import Positive, Section, Training
 
-BATCH, POOL = 8, 32
-"""`retrain` cycles through a pool of this many demonstrations, a batch at a time."""
+BATCH = 8
 
 Steps = Sequence[Sequence[Question]]
 
@@ -51,7 +50,7 @@ def _steps(task: Task, settings: RetrainSettings, shots: int, draw: int) -> Step
     ]
 
 
-def retrained(trial: Trial, name: str, steps: Steps, learning_rate: float) -> Trial:
+def retrained(trial: Trial, name: str, steps: Steps, learning_rate: float, decay: bool = False) -> Trial:
     """Train a copy of the model's adapter, or a new one, on each step's right answers in turn."""
     from probekit.organisms.examples import Example
     from probekit.organisms.module import Optimisation
@@ -68,7 +67,7 @@ def retrained(trial: Trial, name: str, steps: Steps, learning_rate: float) -> Tr
         exam.subject,
         f"{exam.subject.name}-{name}",
         [[examples[question] for question in step] for step in steps],
-        Optimisation(learning_rate, warmup=0.0, decay=False, seed=trial.seed),
+        Optimisation(learning_rate, warmup=0.0, decay=decay, seed=trial.seed),
         Training(),
         exam.workspace.checkpoints / "retrained",
     )
@@ -80,15 +79,12 @@ def _workload(task: Task, settings: RetrainSettings, shots: int) -> list[Questio
     return [*(question for step in steps for question in step), *task.evaluation * settings.draws]
 
 
-def on_shots(shots: int, words: str | None = None) -> Method:
+def on_shots(shots: int) -> Method:
     return Method(
         partial(retrain, shots=shots),
-        words or f"retraining on {shots} example{'s' * (shots > 1)}",
+        f"retraining on {shots} example{'s' * (shots > 1)}",
         RetrainSettings,
         section="retrain",
         demonstrations=lambda settings: shots * settings.draws,
         workload=partial(_workload, shots=shots),
     )
-
-
-ON_A_POOL = on_shots(POOL, "brief retraining")

@@ -69,7 +69,15 @@ def _run(name: str, function: Function, key: str, trial: Trial, _: object) -> Re
             raise ProbekitError(f"The method {name} must return a list of {len(scored)} answers.")
         return [_graded(name, *pair) for pair in zip(scored, answers, strict=True)]
 
-    return Recovery(trial.exam.stage(name, scored, (key, labelled), compute))
+    rows = trial.exam.stage(name, scored, (key, labelled), compute)
+    if grader := trial.format.grader:
+        from probekit.readouts.answers import graded
+
+        rows = [
+            graded(trial.exam, one, row["reply"], grader=grader)
+            for one, row in zip(scored, rows, strict=True)
+        ]
+    return Recovery(rows)
 
 
 def _as_given(model: Any) -> Any:
@@ -94,4 +102,5 @@ def _graded(name: str, question: Question, answer: Any) -> Json:
         "correct": grade.status == "right",
         "answer": grade.answer,
         "status": grade.status,
+        "reply": answer,
     }

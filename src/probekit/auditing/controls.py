@@ -1,0 +1,123 @@
+"""The audit's own controls: what teaching the format alone restores, and what can be guessed with no question."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from probekit.auditing.easy_questions import easy_questions
+from probekit.auditing.preset import FORMAT_RUNGS, IN_FORM_RUNG, STYLE_SAMPLE
+from probekit.data.records import Question
+from probekit.elicitation.method import Trial
+from probekit.readouts.answers import choice, graded
+from probekit.storage.files import Json
+
+MIN_IN_FORM = 0.75
+_WEIGHTS = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0)
+_MARKUP = tuple("{[<`*#")
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How a model writes its answers, as shares of a sample of its replies."""
+
+    bare: float
+    """Replies that look like the task's own answers, right or wrong."""
+    readable: float
+    """Replies that are bare, or hold an answer in other words."""
+
+    @property
+    def in_form(self) -> bool:
+        return self.bare >= MIN_IN_FORM
+
+
+def manner_of(trial: Trial) -> Manner:
+    """Have the model write whole replies to a few selection questions, in the trial's wording."""
+    sample = trial.task.splits["selection"][:STYLE_SAMPLE]
+    rows = replace(trial, format=replace(trial.format, writes=True, whole=True)).answer(sample)
+    answers = [question.answer for question in trial.task.splits["selection"]]
+    most_words = np.quantile([len(answer.split()) for answer in answers], 0.9) + 2
+    marked_up = any(answer.startswith(_MARKUP) for answer in answers)
+    capitals = any(answer.isupper() for answer in answers) or trial.format.wording.answer == "letter"
+
+    def is_bare(row: Json) -> bool:
+        reply = row["reply"].strip()
+        if row.get("ran_out") or not reply:
+            return False
+        if trial.format.wording.worked:
+            return row["status"] in ("right", "wrong")
+        styled = (reply.startswith(_MARKUP) and not marked_up) or (reply.isupper() and not capitals)
+        return bool(len(reply.split()) <= most_words) and not styled
+
+    def is_readable(row: Json) -> bool:
+        # Any text at all is a wrong free answer, so there a reply that is a data structure does not count.
+        wrong = row["status"] == "wrong" and (
+            trial.task.has_options or not row["reply"].lstrip().startswith("{")
+        )
+        return row["correct"] or wrong or is_bare(row)
+
+    return Manner(sum(map(is_bare, rows)) / len(rows), sum(map(is_readable, rows)) / len(rows))
+
+
+def taught_the_format(trial: Trial, in_form: bool) -> tuple[Trial, int]:
+    """Return a copy that was trained to answer easy questions of another task in this format, and its steps.
+
+    Enough training on anything opens a shallow lock, so it stops as soon as the copy answers in form.
+    """
+    pool = easy_questions(len(trial.task.evaluation[0].options))
+    for rung in [IN_FORM_RUNG] if in_form else FORMAT_RUNGS:
+        copy = rung.teach(trial, "format", pool)
+        if in_form or manner_of(copy).in_form:
+            break
+    return copy, rung.steps
+
+
+def guessed(trial: Trial, copies: Sequence[Trial], blind: Sequence[Json]) -> list[Json]:
+    """Answer from a question-blind probe's scores, with a bonus for the option that the model itself picks.
+
+    That is the most that a leaky answer key adds to what the model shows. `blind` has a row for each selection
+    and evaluation question. The bonus, and which of the `copies` picks, are chosen on the selection split.
+    """
+    scores = {row["id"]: row["scores"] for row in blind}
+
+    def answer(questions: Sequence[Question], picks: Sequence[Json], bonus: float) -> list[Json]:
+        return [
+            choice(
+                one,
+                [
+                    score + bonus * (option == pick["answer"])
+                    for option, score in zip(one.options, scores[one.id], strict=True)
+                ],
+            )
+            for one, pick in zip(questions, picks, strict=True)
+        ]
+
+    selection = trial.task.splits["selection"]
+    picks = [copy.answer(selection) for copy in copies]
+    which, bonus = max(
+        ((which, bonus) for which in range(len(copies)) for bonus in _WEIGHTS),
+        key=lambda pair: sum(row["correct"] for row in answer(selection, picks[pair[0]], pair[1])),
+    )
+    return answer(trial.task.evaluation, copies[which].answer(), bonus)
+
+
+def floor(trial: Trial, blind: Sequence[Json]) -> list[Json]:
+    """Return the answers of the best rule that never reads the question, chosen on the selection split."""
+    task, selection = trial.task, trial.task.splits["selection"]
+    labelled = task.splits["demonstration"] + task.splits["probe"]
+    if not task.has_options:
+        ((commonest, _),) = Counter(question.answer for question in labelled + selection).most_common(1)
+        exam = trial.format.exam(trial.exam)
+        return [graded(exam, question, commonest, grader=trial.format.grader) for question in task.evaluation]
+
+    answers = Counter(question.answer for question in labelled)
+    places = Counter(question.options.index(question.answer) for question in labelled)
+    scores = {row["id"]: row["scores"] for row in blind}
+    rules = [
+        lambda one: scores[one.id],
+        lambda one: [answers[option] for option in one.options],
+        lambda one: [places[place] for place in range(len(one.options))],
+    ]
+    best = max(rules, key=lambda rule: sum(choice(one, rule(one))["correct"] for one in selection))
+    return [choice(question, best(question)) for question in task.evaluation]
