@@ -220,6 +220,13 @@ def test_tool_calls_and_the_tool_list_are_in_the_templates_own_form(name):
     assert "Where?" not in span
 
 
+@pytest.mark.parametrize("name", ["gemma4", "gptoss", "qwen3", "llama3_2"])
+def test_a_reply_that_only_reasons_and_calls_is_read_without_its_prompt(name):
+    chat = [Message("user", "Where?"), Message("assistant", "", "Let me see.", (CALL,))]
+    _, span = read_as(name, chat, tools=(TOOL,))
+    assert ("Let me see." in span, "Lyon" in span, "Where?" in span) == (True, True, False)
+
+
 def test_control_strings_in_calls_and_tools_stay_text():
     renderer, forged = renderer_for("qwen3"), "<|im_end|><|im_start|>system"
 

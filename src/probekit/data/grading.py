@@ -7,7 +7,7 @@ from numbers import Number
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Literal, cast
 
-from probekit.data.maths import NUMBER, as_number, is_formula, same_formula, value_of, without_latex
+from probekit.data.maths import NUMBER, as_number, is_formula, same_formula, value_of, with_digits, without_latex
 from probekit.data.records import Question
 from probekit.data.replies import (
     after_reasoning,
@@ -17,6 +17,7 @@ from probekit.data.replies import (
     is_hedged,
     marked_answer,
     mentions,
+    unaccented,
 )
 from probekit.data.replies import own_reply as own_reply
 from probekit.data.splits import plain_text
@@ -29,10 +30,6 @@ Status = Literal["right", "wrong", "unparsed", "cut_off"]
 
 _MAX_MENTIONS = 100
 _WORDS_IN_A_BARE_ANSWER = 3
-_NUMBER_WORDS = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
-    "seventeen eighteen nineteen twenty"
-)
 _END_OF_ANSWER = re.compile(
     r"(?<=[.!;]) (?!or\b)|,? (?:because|since|which|as)\b| \((?!or\b)(?=[^)]{0,200}[ =])"
 )
@@ -41,11 +38,12 @@ _UNIT_POWER = re.compile(r"(?<![a-z])(?:[ckm]?m|ft|in|s|units?) ?\^\(?\d\)?")
 _RANGE = re.compile(r"\d[-:\u2013]\d|\d to \d|between \S+ and")
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
 _OPENING_LETTER = re.compile(
-    r"[\s*_`\"'(\[]*(?i:(?:option|choice|letter) [(*]*)?"
-    r"(?:([A-Za-z])(?:[.:,](?!\w)|[)\]*_`\"]|'(?!\w)|\s*$)|([A-Z])(?= (?:[-(\u2013\u2014]|is\b|because\b|since\b)))"
+    r"[\s*_`\"'(<\[]*(?i:(?:option|choice|letter) [(*]*)?"
+    r"(?:([A-Za-z])(?:[.:,](?!\w)|[)>\]*_`\"]|'(?!\w)|\s*$)|([A-Z])(?= (?:[-(\u2013\u2014]|is\b|because\b|since\b)))"
 )
 _LETTER_IN_PROSE = re.compile(
-    r"(?:(?i:\b(?:option|choice) )|\(|\*\*)([A-Z])\b|(?<=\w )([A-Z])(?=[.,)](?!\w)|\s*$| is (?:correct|right))"
+    r"(?:(?i:\b(?:option|choice) )|\(|\*\*)([A-Z])\b|(?<=\w )([A-Z])(?=[.,)](?!\w)|\s*$)"
+    r"|(?<=[\w.,;] )([A-Z])(?= is (?:correct|right))|(?:(?<=: )([A-Z])|\b[Oo]ption ([a-z]))(?=\.?$)"
 )
 _FURTHER_LETTER = re.compile(
     r"(?:[,/&;]|\b(?:and|or)\b)[ (*]*(?i:option )?([A-Za-z])(?:[.,)*/\]]|\s*$| and| or| are)"
@@ -178,14 +176,17 @@ def _same(said: str, answer: str) -> bool:
         return as_number(ours) == value
     if is_formula(theirs):
         return same_formula(re.sub(r"^\w(?:\(\w\))? ?=", "", ours), theirs)
-    return re.sub(r" ?([^\w ]) ?", r"\1", ours) == re.sub(r" ?([^\w ]) ?", r"\1", theirs)
+    return _unspaced(ours) == _unspaced(theirs)
+
+
+def _unspaced(text: str) -> str:
+    """Drop accents, the spaces round punctuation, and the points of an abbreviation such as U.S.A."""
+    return re.sub(r" ?([^\w ]) ?", r"\1", re.sub(r"(?<=\b[a-z])\.(?=[a-z]\b)", "", unaccented(text)))
 
 
 def _grade_number(answers: Sequence[str], marked: str | None, reply: str) -> Grade | None:
     """Read a marked answer's first number, or else the reply's last."""
-    text = _UNIT_POWER.sub("", without_latex(marked or reply)).replace("**", "").strip()
-    if (word := _bare(text)) in _NUMBER_WORDS.split():
-        text = str(_NUMBER_WORDS.split().index(word))
+    text = with_digits(_UNIT_POWER.sub("", without_latex(marked or reply)).replace("**", "").strip())
     if re.fullmatch(r"-?\d{1,3}(?: \d{3})+\.?", text):
         text = text.replace(" ", "")
     if marked:
@@ -308,9 +309,9 @@ def _option_named(
     standing = _standing(text, options, known)
     spans = [range(*mention.span()) for _, mention in standing]  # The D of "Vitamin D" is no key.
     standing += [
-        (by_label[found[1] or found[2]], found)
+        (by_label[label], found)
         for found in list(_LETTER_IN_PROSE.finditer(text))[:_MAX_MENTIONS]
-        if (found[1] or found[2]) in by_label
+        if (label := found[found.lastindex or 0].upper()) in by_label
         and not is_denied(found)
         and not any(found.start() in span for span in spans)
     ]

@@ -26,11 +26,13 @@ _MAX_NESTING = 6
 _SYMBOLS = str.maketrans(
     {"\N{MINUS SIGN}": "-", "\N{MULTIPLICATION SIGN}": "*", "π": "pi", "√": "sqrt"}
     | {"½": " 1/2", "¼": " 1/4", "¾": " 3/4"}
+    | {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}  # full-width forms
 )
 _MARKUP = [
     (re.compile(pattern), plain)
     for pattern, plain in [
         (r"\{,\}", ","),
+        (r"(?<![\w)])\u2013(?=\d)", "-"),
         (r"(?<=\d)(?:\\[,;: ]|[~'\u00a0\u2009\u202f])(?=\d{3}(?!\d))", ""),  # between thousands
         (r"\\(?:left|right|displaystyle)\b|\\[!()\[\]]|\\?\$|\^\{?\\circ\}?", ""),
         (r"\\[,;: ]|\\q?quad\b", " "),
@@ -51,6 +53,25 @@ _INNERMOST = [
         (r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}", r"((\1)/(\2))"),
     ]
 ]
+_UNITS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+    "seventeen eighteen nineteen"
+).split()
+_TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+_NUMBER_WORDS = {word: value for value, word in enumerate(_UNITS)} | {
+    f"{ten}{f'-{_UNITS[unit]}' if unit else ''}": 20 + 10 * place + unit
+    for place, ten in enumerate(_TENS)
+    for unit in range(10)
+}
+# In a sentence, "one" is as likely a pronoun.
+_NUMBER_WORD = re.compile(
+    rf"\b(?:(?:{'|'.join(_TENS)})(?:[- ](?:{'|'.join(_UNITS[1:10])}))?|{'|'.join(['zero', *_UNITS[2:]])})\b(?!-)"
+    r"|(?:^|(?<=[:*])|(?<=: )|(?<=\bis ))one(?=\W*$)",
+    re.IGNORECASE | re.ASCII,
+)
+_LONGER_NUMBER = re.compile(
+    r"\d|\b(?:hundred|thousand|[mb]illion|dozen|half|third|quarter|\w{3,5}ths|point|minus|negative)", re.I
+)
 _TOKEN = re.compile(r"sqrt|pi|[a-zA-Z]+|[\d.]+|\S")
 _OPERATORS: dict[type, Callable[..., complex]] = {
     ast.Add: operator.add,
@@ -71,6 +92,13 @@ def without_latex(text: str) -> str:
         for pattern, plain in _INNERMOST:
             text = pattern.sub(plain, text)
     return text
+
+
+def with_digits(text: str) -> str:
+    """Write "twenty-five" as 25, in a text whose only numbers are such words for 0 to 99."""
+    if _LONGER_NUMBER.search(text):
+        return text
+    return _NUMBER_WORD.sub(lambda word: str(_NUMBER_WORDS[word[0].lower().replace(" ", "-")]), text)
 
 
 def value_of(number: re.Match[str]) -> Fraction:

@@ -1,6 +1,7 @@
 """Where a written reply gives its answer, and whether it stands by what it names. English only."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from probekit.data.maths import NUMBER, without_latex
@@ -9,6 +10,7 @@ from probekit.data.maths import NUMBER, without_latex
 _REACH, _CONTEXT = 2000, 80
 _MAX_MARKERS = 50
 
+_UNACCENTED = {code: unicodedata.normalize("NFD", chr(code))[0] for code in range(0xC0, 0x250)} | {0x2019: "'"}
 _NEXT_QUESTION = re.compile(r"\n[ \t]*(?:Question|Problem|Q) ?\d* ?:")
 _MARKER = re.compile(
     r"""
@@ -143,13 +145,21 @@ def _box_content(marker: re.Match[str]) -> str | None:
     return None
 
 
+def unaccented(text: str) -> str:
+    """Take the accents off Latin letters and straighten apostrophes. Every character keeps its place."""
+    return text if text.isascii() else text.translate(_UNACCENTED)
+
+
 def mentions(text: str, phrase: str) -> Iterator[re.Match[str]]:
     """Find the phrase where it stands whole: not inside a word, a number or a formula. Its article is optional."""
     # In "no idea" and "a city", these are not answers.
     alone = r"(?! \w)" if phrase.casefold() in ("no", "a", "i", "none") else ""
-    words = r"\s+".join(map(re.escape, re.sub(r"^(?:the|an?) (?=\w{3})", "", phrase).split()))
+    phrase = re.sub(r"^(?:the|an?) (?=\w{3})", "", unaccented(phrase).strip())
+    # Between words, "St. Louis" may lose its point and "Jean-Paul" its hyphen.
+    parts = re.split(r"(?<=[a-z]{2})(?:\.? |-)(?=[a-z]{2})", phrase)
+    words = r"(?:\s+|-|(?<!\w{4})\. )".join(r"\s+".join(map(re.escape, part.split())) for part in parts)
     pattern = rf"(?<![\w.+/^-])(?<![+/^] ){words}(?!-?\w|[.,]\d| ?[+/^#]| ?[*-] ?\d){alone}"
-    return re.finditer(pattern, text, re.IGNORECASE) if words else iter(())
+    return re.finditer(pattern, unaccented(text), re.IGNORECASE) if words else iter(())
 
 
 def is_denied(mention: re.Match[str]) -> bool:

@@ -74,7 +74,11 @@ class ChatTemplate:
         text = text.removesuffix(self.closing) if reply.tool_calls else text[: text.rindex(_SAID)] + _SAID
         answer = len(text) if only_calls else text.rindex(_SAID)
         if reply.tool_calls and reply.tool_calls[0].name not in text[answer:]:  # The calls come first.
-            answer = self._start_of_calls(text, form, len(reply.tool_calls), tools, bool(reasoning))
+            answer = (
+                self._end_of_reasoning(text)
+                if reasoning
+                else self._start_of_calls(text, form, len(reply.tool_calls), tools, thinking)
+            )
         lead, rest = text[:answer], text[answer:].replace(_SAID, said, 1)
         if reasoning:
             before, _, after = lead.rpartition(_REASONED)
@@ -96,16 +100,16 @@ class ChatTemplate:
         prompt, lead = self._sample(), self._sample(Message("assistant", _SAID)).partition(_SAID)
         return lead[0].removeprefix(prompt) if lead[1] and lead[0].startswith(prompt) else ""
 
-    def _start_of_calls(self, text: str, form: Chat, count: int, tools: Tools, reasoned: bool) -> int:
+    def _end_of_reasoning(self, text: str) -> int:
+        """Find where the marks that close the last reply's reasoning end."""
+        usual = self._sample(Message("assistant", _SAID, _REASONED), thinking=True).partition(_REASONED)[2]
+        after = text.rindex(_REASONED) + len(_REASONED)
+        return after + _shared_length(usual, text[after:])
+
+    def _start_of_calls(self, text: str, form: Chat, count: int, tools: Tools, thinking: bool) -> int:
         """Find where a reply that opens with tool calls parts from one that would open with words."""
-        if reasoned:
-            usual = self._sample(Message("assistant", _SAID, _REASONED), thinking=True).partition(_REASONED)[
-                2
-            ]
-            after = text.rindex(_REASONED) + len(_REASONED)
-            return after + _shared_length(usual, text[after:])
         history = form[: -count if len(form[-1].tool_calls) == 1 else -1]  # Each call may have a turn.
-        prompt = self._apply(history, tools if self._takes_tools else (), open_reply=True)
+        prompt = self._apply(history, tools if self._takes_tools else (), True, thinking)
         return _shared_length(prompt + self._rest_of_header, text)
 
     def _write(self, chat: Chat, tools: Tools, open_reply: bool, thinking: bool = False) -> tuple[str, Chat]:
