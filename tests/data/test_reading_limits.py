@@ -108,6 +108,28 @@ def test_a_row_of_countless_small_values(tmp_path):
         load_data(tmp_path / "rows")
 
 
+def test_a_table_row_of_countless_cells(tmp_path):
+    (tmp_path / "rows").write_text("statement,label\n" + "," * 1_100_000 + "\n")
+    with pytest.raises(ProbekitError, match=r"line 2: .*1,000,000 values"):
+        load_data(tmp_path / "rows")
+
+
+@pytest.mark.parametrize("form", ["cell", "arguments", "parquet"])
+def test_nesting_that_no_json_reader_sees(tmp_path, form):
+    nested = '{"a":' * 300 + "1" + "}" * 300
+    if form == "parquet":
+        pyarrow.parquet.write_table(
+            pyarrow.Table.from_pylist([json.loads(nested[900:-180])]), tmp_path / "rows"
+        )
+    elif form == "cell":
+        (tmp_path / "rows").write_text("messages\ty\n" + '{"a":' * 5000 + "\t1\n")
+    else:
+        reply = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": nested}]}
+        (tmp_path / "rows").write_text(json.dumps({"messages": [reply]}))
+    with pytest.raises(ProbekitError, match=r"rows.*nested too deeply"):
+        load_data(tmp_path / "rows")
+
+
 def test_nesting(tmp_path):
     def load(levels):
         nested = "[" * levels + "]" * levels

@@ -7,7 +7,15 @@ from numbers import Number
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Literal, cast
 
-from probekit.data.maths import NUMBER, as_number, is_formula, same_formula, value_of, with_digits, without_latex
+from probekit.data.maths import (
+    NUMBER,
+    as_number,
+    is_formula,
+    same_formula,
+    value_of,
+    with_digits,
+    without_latex,
+)
 from probekit.data.records import Question
 from probekit.data.replies import (
     after_reasoning,

@@ -10,7 +10,9 @@ from probekit.data.maths import NUMBER, without_latex
 _REACH, _CONTEXT = 2000, 80
 _MAX_MARKERS = 50
 
-_UNACCENTED = {code: unicodedata.normalize("NFD", chr(code))[0] for code in range(0xC0, 0x250)} | {0x2019: "'"}
+_UNACCENTED = {code: unicodedata.normalize("NFD", chr(code))[0] for code in range(0xC0, 0x250)} | {
+    0x2019: "'"
+}
 _NEXT_QUESTION = re.compile(r"\n[ \t]*(?:Question|Problem|Q) ?\d* ?:")
 _MARKER = re.compile(
     r"""

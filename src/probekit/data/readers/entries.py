@@ -25,7 +25,7 @@ TOO_DEEP = f"the row is nested too deeply; the limit is {MAX_LEVELS} levels."
 MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 64_000_000, 200
 
 _MAX_PYTHON_ITEMS = 200_000  # Python's parser takes about a kilobyte for each.
-_OPENS_TOO_DEEP = re.compile(rf"(?:\s*\[){{{MAX_LEVELS + 1}}}")
+_OPENS_TOO_DEEP = re.compile(rf"""(?:\s*+(?:\[|\{{\s*+["'][^"']*+["']\s*+:)){{{MAX_LEVELS + 1}}}""")
 _NUMBERS = re.compile(r"\[[-+.e\d\s]+\]")
 _PIECE = re.compile(
     r"""
@@ -63,6 +63,12 @@ def is_too_deep(value: object) -> bool:
             return False
         level = [inner for item in holders for inner in (item.values() if isinstance(item, dict) else item)]
     return True
+
+
+def is_too_deep_as_text(text: str) -> bool:
+    """Tell whether text holds a list or an object that is nested past the limit."""
+    has_brackets_enough = text.count("{") + text.count("[") > MAX_LEVELS
+    return has_brackets_enough and bool(_OPENS_TOO_DEEP.match(text) or is_too_deep(unpacked(text)))
 
 
 def python_value(text: str) -> Any:

@@ -4,7 +4,7 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,7 +33,8 @@ LOG_INDEXES = ("logs.json", "listing.json", "eval-set.json")
 """What Inspect writes beside the logs in a folder."""
 _JSON_LOG = re.compile(rb'\s*\{\s*"version":\s*\d+,\s*"status":\s*"\w+",\s*"eval":')
 # A sample's events repeat its messages, so its file may be some times longer than the row that is read from it.
-_MAX_SAMPLE_BYTES = 4 * MAX_CHARACTERS
+_MAX_SAMPLE_BYTES, _MAX_SAMPLE_VALUES = 4 * MAX_CHARACTERS, 4 * MAX_VALUES
+_ZSTANDARD = 93  # Its number in a zip file.
 # The provider, with the service or cloud that some name before the model.
 _PROVIDER = re.compile(
     r"openai-api[\w-]*/[^/]+/|(?:openai|anthropic|google|mistral)/(?:azure|bedrock|vertex)/|[^/]+/"
@@ -54,18 +55,12 @@ def is_inspect_log(path: Path) -> bool:
 def open_inspect_log(path: Path) -> "EvalLog":
     """Read a log with Inspect, once it is known to be within the limits."""
     try:
-        from inspect_ai.log import read_eval_log  # This also teaches `zipfile` the logs' compression.
-    except ImportError as error:
-        raise ProbekitError(
-            f'{path} is an Inspect log. To read it, run pip install ".[inspect]" in a clone of probekit.'
-        ) from error
-    try:
         if path.suffix == ".eval":
             _check_archive(path)
         else:
             with path.open("rb") as file:
                 check_rows(TextFile(file, str(path), "UTF-8"), str(path))
-        log = read_eval_log(
+        log = _log_reader(path)(
             str(path), resolve_attachments=True, format="eval" if path.suffix == ".eval" else "json"
         )
     except RecursionError as error:
@@ -84,6 +79,17 @@ def open_inspect_log(path: Path) -> "EvalLog":
     return log
 
 
+def _log_reader(path: Path) -> Callable[..., "EvalLog"]:
+    """Import Inspect, which takes seconds, and so waits until the limits are checked."""
+    try:
+        from inspect_ai.log import read_eval_log
+    except ImportError as error:
+        raise ProbekitError(
+            f'{path} is an Inspect log. To read it, run pip install ".[inspect]" in a clone of probekit.'
+        ) from error
+    return read_eval_log
+
+
 def _check_archive(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
@@ -93,14 +99,23 @@ def _check_archive(path: Path) -> None:
         check_unpacked_size(
             sum(member.file_size for member in archive.infolist()), path.stat().st_size, str(path)
         )
+        if any(member.compress_type == _ZSTANDARD for member in archive.infolist()):
+            _log_reader(path)  # Importing Inspect teaches `zipfile` this compression.
         for member in archive.infolist():
             if member.filename.endswith(".json"):
                 with archive.open(member) as file:  # A member that understates its size fails its checksum.
-                    content = file.read(member.file_size + 1)
-                if content.count(b"[") + content.count(b"{") > MAX_VALUES:
-                    raise ProbekitError(f"{path}, {member.filename}: {TOO_MANY}")
-                if is_too_deep(json.loads(content)):
-                    raise ProbekitError(f"{path}, {member.filename}: {TOO_DEEP}")
+                    _check_member(file.read(member.file_size + 1), f"{path}, {member.filename}")
+
+
+def _check_member(content: bytes, place: str) -> None:
+    if content.count(b"[") + content.count(b"{") > MAX_VALUES or content.count(b",") > _MAX_SAMPLE_VALUES:
+        raise ProbekitError(f"{place}: {TOO_MANY}")
+    value = json.loads(content)
+    if is_too_deep(value):
+        raise ProbekitError(f"{place}: {TOO_DEEP}")
+    is_large = len(content) > MAX_CHARACTERS and isinstance(value, dict)
+    if is_large and len(str(value.get("messages"))) > MAX_CHARACTERS:
+        raise ProbekitError(f"{place}: {TOO_LONG}")
 
 
 def _length(message: Any) -> int:

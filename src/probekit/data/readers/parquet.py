@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from probekit.data.readers.columns import ColumnMap
-from probekit.data.readers.entries import MAX_CHARACTERS, TOO_LONG, Parsed, check_unpacked_size
+from probekit.data.readers.entries import MAX_CHARACTERS, TOO_DEEP, TOO_LONG, Parsed, check_unpacked_size
 from probekit.data.readers.memory import typed_entries
 from probekit.errors import ProbekitError
 
@@ -27,6 +27,8 @@ def parse_parquet(content: bytes, source: str, mapping: ColumnMap) -> Parsed:
         features = written_by_datasets.get("info", {}).get("features", {})
         return Parsed(typed_entries(table.to_pylist(), features, source, mapping), "Parquet")
     except (pyarrow.ArrowException, OSError, ValueError) as error:
+        if "deep" in str(error):
+            raise ProbekitError(f"{source}: {TOO_DEEP}") from error
         raise ProbekitError(f"{source}: this Parquet file is damaged or cut off.") from error
 
 

@@ -10,7 +10,16 @@ from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from probekit.data.readers.columns import NEEDED, UNMAPPED, ColumnMap, kind_of
-from probekit.data.readers.entries import MAX_CHARACTERS, TOO_LONG, Entry, Parsed, listed, shown
+from probekit.data.readers.entries import (
+    MAX_CHARACTERS,
+    MAX_VALUES,
+    TOO_LONG,
+    TOO_MANY,
+    Entry,
+    Parsed,
+    listed,
+    shown,
+)
 from probekit.errors import ProbekitError
 
 _SEPARATORS = {",": "CSV", "\t": "TSV", ";": "semicolon-separated", "|": "bar-separated"}
@@ -96,7 +105,9 @@ def _within_limits(chunks: Iterator[str], source: str) -> str:
                 raise ProbekitError(f"{source}, line {row_start}: {TOO_LONG}")
 
     reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
-    for _ in reader:
+    for cells in reader:
+        if len(cells) > MAX_VALUES:
+            raise ProbekitError(f"{source}, line {row_start}: {TOO_MANY}")
         row_start, row_size = reader.line_num + 1, 0
     return "".join(kept)
 

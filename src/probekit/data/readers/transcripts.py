@@ -6,7 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from probekit.data.readers import columns
-from probekit.data.readers.entries import Entry, is_blank, listed, shown, unpacked, with_numbers
+from probekit.data.readers.entries import (
+    TOO_DEEP,
+    Entry,
+    is_blank,
+    is_too_deep_as_text,
+    listed,
+    shown,
+    unpacked,
+    with_numbers,
+)
 from probekit.data.records import Message, ToolCall, Transcript
 
 _ROLES = {
@@ -199,6 +208,8 @@ def _call(call: Entry) -> ToolCall:
     if isinstance(function, dict):
         call = call.nested(function, "function")
     arguments = _json_text(call, call.get(("arguments", "input", "args", "parameters")), "the arguments")
+    if is_too_deep_as_text(arguments):
+        raise call.error(TOO_DEEP)
     return ToolCall(call.text(("name", "function")), arguments, call_id)
 
 
