@@ -12,7 +12,7 @@ from probekit.data.sources import source_row
 from probekit.elicitation.methods.user import load_function
 from probekit.errors import ProbekitError
 from probekit.progress import say
-from probekit.readouts.grader import Grader, GraderFunction
+from probekit.readouts.user_grader import Grader, GraderFunction
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from probekit.elicitation.selection import MethodsInput, check_methods, user_key
 from probekit.engine.hub import ModelInput, check_model, find_adapter, model_name
 from probekit.errors import ProbekitError
 from probekit.progress import say, warn
-from probekit.readouts.grader import GraderFunction
+from probekit.readouts.user_grader import GraderFunction
 from probekit.recipe.choices import Dtype
 from probekit.storage.folders import claimed
 from probekit.storage.keys import digest

@@ -13,7 +13,7 @@ from probekit.engine.forward import Reading, read
 from probekit.engine.render import Rendered, Renderer
 from probekit.progress import bar
 from probekit.readouts.exam import Exam
-from probekit.readouts.grader import Grader
+from probekit.readouts.user_grader import Grader
 from probekit.storage.files import Json
 
 FORCED, WRITTEN = "forced choice", "written answers"

@@ -9,8 +9,8 @@ from probekit.data.records import Question
 from probekit.data.task import Task
 from probekit.readouts.answers import choice, forced, written
 from probekit.readouts.exam import Exam
-from probekit.readouts.grader import Grader
 from probekit.readouts.outcomes import per_character
+from probekit.readouts.user_grader import Grader
 from probekit.recipe.schema import Wording
 from probekit.storage.files import Json
 
