@@ -35,6 +35,11 @@ class FusedLora(Linear):
     def forward(self: Any, x: Tensor, *_: Any, **__: Any) -> Tensor:
         base = self.base_layer
         a, b, scale = self.lora_A["default"].weight, self.lora_B["default"].weight, self.scaling["default"]
+        for name in self.lora_A.keys() - {
+            "default"
+        }:  # Stacked adapters are one adapter of their summed rank.
+            a = torch.cat([a, self.lora_A[name].weight])
+            b = torch.cat([b, self.lora_B[name].weight * (self.scaling[name] / scale)], dim=1)
         if torch.is_grad_enabled():
             # Reshaped out here, since some models change the result in place, which a Function's view forbids.
             flat: Tensor = _Adapted.apply(x.flatten(0, -2), base.weight, base.bias, a, b, scale)
@@ -46,10 +51,10 @@ class FusedLora(Linear):
 
 
 def fuse_adapter(module: nn.Module) -> None:
-    """Fuse each plain LoRA layer. DoRA, dropout, stacked adapters and quantised weights keep PEFT's own code."""
+    """Fuse each plain LoRA layer. DoRA, dropout and quantised weights keep PEFT's own code."""
     for layer in module.modules():
-        alone = type(layer) is Linear and list(layer.lora_A) == ["default"]
-        if alone and type(layer.base_layer) in (nn.Linear, OneDnnLinear):
-            undropped = isinstance(layer.lora_dropout["default"], nn.Identity)
-            if undropped and not layer.lora_variant and layer.lora_B["default"].bias is None:
+        if type(layer) is Linear and type(layer.base_layer) in (nn.Linear, OneDnnLinear):
+            undropped = all(isinstance(one, nn.Identity) for one in layer.lora_dropout.values())
+            unbiased = all(one.bias is None for one in layer.lora_B.values())
+            if "default" in layer.lora_A and undropped and unbiased and not layer.lora_variant:
                 layer.__class__ = FusedLora
