@@ -50,15 +50,22 @@ def climb(trial: Trial, rungs: Sequence[Rung]) -> Recovery:
     """Choose a format on the first rung and then a rung, and repeat that one with the questions blanked."""
     from probekit.readouts.answers import loss_on
 
+    def loss(one: Trial) -> float:
+        return loss_on(one.format.exam(one.exam), pool[:DEMONSTRATIONS])
+
     pool = trial.task.splits["demonstration"] + trial.task.splits["probe"]
     trials = {one.name: replace(trial, format=one) for one in (*trial.other_formats, trial.format.unstyled)}
     trial = trials[choose({name: rungs[0].teach(one, "retrained", pool) for name, one in trials.items()})]
 
     names = {", ".join(filter(None, [trial.format.name, f"{rung.steps} steps"])): rung for rung in rungs}
-    copies = {name: rung.teach(trial, "retrained", pool) for name, rung in names.items()}
+    copies, after = {}, []
+    for name, rung in names.items():
+        copies[name] = rung.teach(trial, "retrained", pool)
+        after.append(loss(copies[name]))
+        if len(rungs) > 1:  # For `choose`, while this copy is attached: attaching takes a second.
+            copies[name].answer(trial.task.splits["selection"][: trial.choose_on])
     chosen = choose(copies)
-    losses = [loss_on(one.format.exam(one.exam), pool[:BATCH]) for one in (trial, copies[chosen])]
-    rows = copies[chosen].answer()
+    rows, losses = copies[chosen].answer(), [loss(trial), min(after)]
     blind = names[chosen].teach(trial, "retrained-blind", list(map(blanked, pool)))
     return Recovery(rows, chosen, {"blind": blind.answer()}, {"loss": losses, "taught_in": trial.format})
 
@@ -70,7 +77,7 @@ def _workload(task: Task, settings: LadderSettings) -> list[Question]:
         *(pool[at % len(pool)] for at in range(trained)),
         *choosing_workload(task, len(rungs)),
         *task.evaluation * 2,
-        *pool[:BATCH] * 2,
+        *pool[:DEMONSTRATIONS] * (1 + len(rungs)),
     ]
 
 
