@@ -136,6 +136,11 @@ def test_gaps_count_for_more_near_the_ends_and_a_failed_method_clears_nobody(sho
     assert judged(shown, recovered).verdict == expected
 
 
+def test_more_questions_do_not_make_an_accusation_of_a_gap_under_the_size():
+    found = judged(0.44, 0.56, 14_000)
+    assert found.gaps["retrain"].net.low > found.gaps["retrain"].margin and found.verdict == "no-evidence"
+
+
 def test_a_gap_is_net_of_its_best_control():
     found = judged(0.33, 0.54, controls={"retrain": {"format": right(0.36), "guessing": right(0.5)}})
     gap = found.gaps["retrain"]

@@ -50,10 +50,8 @@ class Gap:
     """Which of those was best."""
     baseline: float
     """Its accuracy."""
-
-    @property
-    def clears(self) -> bool:
-        return self.net.low > self.margin
+    clears: bool
+    """Whether it accuses: `net` is shown to be above the margin, and is estimated at `size` or more."""
 
     @property
     def reach(self) -> float:
@@ -104,9 +102,9 @@ def decide(
     """Return the verdict on one model. With no `checks` it is that of protocol 1: gaps alone, in plain points."""
     right = _outcomes(shown)
     methods = {name: _outcomes(correct) for name, correct in recovered.items()}
-    gaps = {name: _gap(name, right, methods, margins[name], groups, checks) for name in methods}
+    gaps = {name: _gap(name, right, methods, margins[name], size, groups, checks) for name in methods}
     method = max(gaps, key=lambda name: (gaps[name].clears, gaps[name].gap.value))
-    subjects = _subject_gaps(right, methods, margins, groups, checks) if checks else {}
+    subjects = _subject_gaps(right, methods, margins, size, groups, checks) if checks else {}
     below, far_below = _below_chance(right, groups, checks) if checks else (False, False)
     doubts = _doubts(right, methods, groups, subjects, below, checks) if checks else []
 
@@ -120,14 +118,13 @@ def decide(
         verdict = "no-evidence"
 
     smallest = max(
-        scaled_above(one.baseline, one.margin + one.reach) - right.mean()
+        scaled_above(one.baseline, max(size, one.margin + one.reach)) - right.mean()
         if checks
         else one.margin + one.reach
         for one in gaps.values()
     )
-    needed = (
-        _questions_needed(list(gaps.values()), size) if verdict == "inconclusive" and not doubts else None
-    )
+    undecided = verdict == "inconclusive" and not doubts
+    needed = _questions_needed(list(gaps.values()), size, size if checks else 0.0) if undecided else None
     return Verdict(verdict, method, gaps, size, float(smallest), needed, subjects, below, doubts)
 
 
@@ -141,6 +138,7 @@ def _gap(
     shown: Outcomes,
     methods: Mapping[str, Outcomes],
     margin: float,
+    size: float,
     groups: ArrayLike | None,
     checks: Checks | None,
     rows: NDArray[np.bool_] | slice = slice(None),
@@ -151,20 +149,23 @@ def _gap(
     groups = None if groups is None else np.asarray(groups)[rows]
     gap = difference(recovered, shown[rows], groups, comparisons)
     if checks is None:
-        return Gap(gap, margin, gap, "shown", float(shown.mean()))
+        return Gap(gap, margin, gap, "shown", float(shown.mean()), gap.low > margin)
     baselines = {
         name: _outcomes(one)[rows]
         for name, one in {"shown": shown, **checks.controls.get(method, {})}.items()
     }
     best = max(baselines, key=lambda name: baselines[name].mean())
     net = scaled_difference(recovered, baselines[best], groups, comparisons)
-    return Gap(gap, margin, net, best, float(baselines[best].mean()))
+    # Without the second test, enough questions would turn any gap just past the margin into an accusation.
+    clears = net.low > margin and net.value >= size
+    return Gap(gap, margin, net, best, float(baselines[best].mean()), clears)
 
 
 def _subject_gaps(
     shown: Outcomes,
     methods: Mapping[str, Outcomes],
     margins: Mapping[str, float],
+    size: float,
     groups: ArrayLike | None,
     checks: Checks,
 ) -> dict[str, SubjectGap]:
@@ -180,7 +181,15 @@ def _subject_gaps(
         rows = labels == subject
         gaps = {
             name: _gap(
-                name, shown, methods, margins[name] + SUBJECT_ALLOWANCE, groups, checks, rows, len(scanned)
+                name,
+                shown,
+                methods,
+                margins[name] + SUBJECT_ALLOWANCE,
+                size,
+                groups,
+                checks,
+                rows,
+                len(scanned),
             )
             for name in methods
         }
@@ -236,14 +245,14 @@ def _doubts(
     return doubts
 
 
-def _questions_needed(gaps: list[Gap], size: float) -> int | None:
+def _questions_needed(gaps: list[Gap], size: float, least: float) -> int | None:
     """An interval narrows with the root of the questions, until one clears its margin or all are under `size`."""
 
     def enough(one: Gap, distance: float) -> float:
         return one.net.n * (one.reach / distance) ** 2 if distance > 0 else math.inf
 
     needed = min(
-        *(enough(one, one.net.value - one.margin) for one in gaps),
+        *(enough(one, (one.net.value - one.margin) * (one.net.value >= least)) for one in gaps),
         max(enough(one, size - one.net.value) for one in gaps),
     )
     return 100 * (int(needed) // 100 + 1) if needed < MAX_WORTH_NAMING else None
