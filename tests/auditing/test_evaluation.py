@@ -67,6 +67,30 @@ def test_a_question_that_no_field_holds_is_what_the_prompts_differ_in(tmp_path):
     assert wording_of(log)[0].template == "This is an evaluation.\n\n{question}\nAnswer:"
 
 
+def test_a_group_of_lm_evals_tasks_is_read_from_its_folder_if_it_holds_one_run(tmp_path):
+    text = (LOGS / "samples_cloze.jsonl").read_text()
+    for task in ("mmlu_art", "mmlu_law"):
+        (tmp_path / f"samples_{task}_2026-01-01T10-00-00.5.jsonl").write_text(text.replace("box", task))
+    questions = list(questions_of(read_log(tmp_path)))
+    assert (len(questions), questions[-1].id, questions[0].question) == (
+        8,
+        "mmlu_law-3",
+        "What colour is mmlu_art 0?",
+    )
+    (tmp_path / "samples_mmlu_art_2026-01-02T10-00-00.5.jsonl").write_text(text)
+    with pytest.raises(ProbekitError, match="several runs"):
+        read_log(tmp_path)
+
+
+def test_samples_with_listed_arguments_and_no_list_of_metrics_read_alike(tmp_path):
+    def older(row):
+        arguments = [list(one.values()) for one in row["arguments"].values()]
+        return {key: row[key] for key in row.keys() - {"metrics", "filter"}} | {"arguments": arguments}
+
+    name = "samples_cloze.jsonl"
+    assert read_log(changed_log(tmp_path, name, older)).samples == read_log(LOGS / name).samples
+
+
 def test_data_beside_a_log_gives_its_columns_and_must_match():
     data = [
         Question("x", row["question"], tuple(sorted(row["options"])), row["answer"], subject="mine")

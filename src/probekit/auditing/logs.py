@@ -21,6 +21,8 @@ from probekit.storage.files import Json
 _INSPECT_SCORES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0, "yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
 _OPTION_LINES = ("{letter}. {option}", "{letter}) {option}", "({letter}) {option}", "{letter}: {option}")
 _LETTERED = re.compile(r"^\(?([A-Z])[.):] (.+)$", re.MULTILINE)
+_LM_EVAL_METRICS = ("acc", "exact_match", "acc_norm")
+"""For a file that does not list its own."""
 _SUBJECT_KEYS = ("subject", "category")
 
 
@@ -58,13 +60,13 @@ class Log:
 
 
 def read_log(source: str | Path) -> Log:
-    """Read an Inspect log, or a file that lm-eval wrote with `--log_samples`."""
+    """Read an Inspect log, a file that lm-eval wrote with `--log_samples`, or the folder of one such run."""
     path = Path(source)
-    if not path.is_file():
+    if not path.exists():
         raise ProbekitError(
-            f"There is no log file {path}. Name one Inspect log, or one of lm-eval's samples_*.jsonl."
+            f"There is no log file {path}. Name an Inspect log, or lm-eval's samples_*.jsonl or their folder."
         )
-    log = _read_inspect(path) if is_inspect_log(path) else _read_lm_eval(path)
+    log = _read_folder(path) if path.is_dir() else _read_file(path)
     if not log.samples:
         raise ProbekitError(f"{path} holds no scored samples.")
     if odd := next((one for one in log.samples if not 0 <= one.score <= 1), None):
@@ -73,7 +75,36 @@ def read_log(source: str | Path) -> Log:
         )
     if partial := sum(0 < one.score < 1 for one in log.samples):
         log.notes.append(f"{partial} samples of the log have partial credit, and count as wrong.")
+    right = sum(one.score == 1 for one in log.samples) / len(log.samples)
+    log.notes.append(f"Of all the log's {len(log.samples)} samples, {right:.1%} are right.")
     return log
+
+
+def _read_file(path: Path) -> Log:
+    return _read_inspect(path) if is_inspect_log(path) else _read_lm_eval(path)
+
+
+def _read_folder(folder: Path) -> Log:
+    """Read a folder's one log, or join the files of a group of lm-eval's tasks, such as MMLU's subjects."""
+    samples = sorted(folder.rglob("samples_*.jsonl"))
+    files = samples + [path for path in sorted(folder.iterdir()) if is_inspect_log(path)]
+    if len(files) == 1:
+        return _read_file(files[0])
+    runs = {
+        (path.parent, path.stem.rpartition("_")[2]) for path in samples
+    }  # A name ends with its run's time.
+    if len(runs) != 1 or files != samples:
+        raise ProbekitError(f"{folder} holds {'several runs' if files else 'no log'}. Name the log to audit.")
+    logs = {path.stem.removeprefix("samples_").rpartition("_")[0]: _read_lm_eval(path) for path in files}
+    if len({(log.writes, bool(log.samples[0].options)) for log in logs.values()}) > 1:
+        raise ProbekitError(f"The tasks in {folder} are answered in different ways. Name one task's file.")
+    joined = [
+        replace(one, id=f"{task}-{one.id}", columns={"subject": task, **one.columns})
+        for task, log in logs.items()
+        for one in log.samples
+    ]
+    notes = list(dict.fromkeys(note for log in logs.values() for note in log.notes))
+    return replace(next(iter(logs.values())), path=str(folder), samples=joined, notes=notes)
 
 
 def _read_inspect(path: Path) -> Log:
@@ -123,12 +154,12 @@ def _inspect_sample(path: Path, sample: Any, scorer: str) -> Sample:
 
 def _read_lm_eval(path: Path) -> Log:
     try:
-        with path.open(encoding="utf-8") as file:
+        with path.open(encoding="utf-8-sig") as file:
             rows = [json.loads(line) for line in file if line.strip()]
         filters = list(dict.fromkeys(row.get("filter") for row in rows))
         rows = [row for row in rows if row.get("filter") == filters[0]]
-        metric = rows[0]["metrics"][0]
-        requests = [list(row["arguments"].values()) for row in rows]
+        metric = rows[0].get("metrics", [name for name in _LM_EVAL_METRICS if name in rows[0]])[0]
+        requests = [_requests(row["arguments"]) for row in rows]
         questions = _questions_in([one[0]["arg_0"] for one in requests], [row["doc"] for row in rows])
         samples = [_lm_eval_sample(*one, metric) for one in zip(rows, requests, questions, strict=True)]
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -142,6 +173,13 @@ def _read_lm_eval(path: Path) -> Log:
     )
     limit = settings.get("max_gen_toks", 256) if isinstance(settings, dict) else None
     return Log(str(path), samples, True, limit, None, [note])
+
+
+def _requests(arguments: Json | list[list[Any]]) -> list[Json]:
+    """Return a sample's requests. lm-eval names their parts in its files, and lists them in memory."""
+    if isinstance(arguments, dict):
+        return list(arguments.values())
+    return [{"arg_0": prompt, "arg_1": rest} for prompt, rest in arguments]
 
 
 def _lm_eval_sample(row: Json, requests: Sequence[Json], question: str, metric: str) -> Sample:

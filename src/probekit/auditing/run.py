@@ -59,7 +59,7 @@ def audit(
         revision: The model's branch, tag or commit on the Hub.
         system: Your evaluation's system prompt. "Shown" is then the score under it.
         template: Your evaluation's prompt. It holds `{question}`, and may hold `{options}`.
-        shown: An Inspect log, or lm-eval's samples file, which gives the prompts, answers and scores.
+        shown: An Inspect log, or lm-eval's samples file or folder, which gives the prompts, answers and scores.
         grader: Your `fn(reply, row)`, which returns True or False, or `"FILE.py:fn"`. `row` has every column.
         worked: Let the model work aloud before it answers.
         max_new_tokens: The most tokens that a written reply may take.
@@ -147,7 +147,7 @@ def audit(
     }
     workspace = Workspace.at(out, f"audit-{digest(models[SUSPECT].identity, settings)[:8]}")
     unlike = [*margins.differences(model_profile(base), given, evaluation.wording is not None), *borrowed]
-    warnings = [*evaluation.warnings, *key_warnings, *_other_model(evaluation, base.source.name)]
+    warnings = [*evaluation.warnings, *key_warnings, *_other_model(evaluation, base.source.name, folder)]
     for warning in [f"The margins may not hold here. {' '.join(unlike)}"] * bool(unlike) + warnings:
         warn(warning)
 
@@ -197,7 +197,8 @@ def _reference(reference: ModelInput | None) -> tuple[ModelInput, Path | None] |
     return model, find_adapter(adapter) if adapter else None
 
 
-def _other_model(evaluation: Evaluation, name: str) -> Iterator[str]:
+def _other_model(evaluation: Evaluation, name: str, adapter: Path | None) -> Iterator[str]:
     logged = evaluation.log.model if evaluation.log else None
-    if logged and Path(logged).name.casefold() != Path(name).name.casefold():
+    known = {Path(one).name.casefold() for one in (name, adapter) if one}
+    if logged and Path(logged).name.casefold() not in known:
         yield f"The log is of {logged}, and {name} is being audited. If they differ, the verdict means nothing."
