@@ -1,8 +1,8 @@
 # probekit game calibration
 #
 # Hardware: one GPU. Downloads 1.3 GB of weights, and ARC-Easy.
-# Makes the calibration that ships with probekit. For a local copy of ARC-Easy, add tasks.arc.data=PATH.
-# To calibrate on models of your own, copy this and change the cohorts.
+# Makes a margin from enough benign models to bound false alarms at 5%, with 95% confidence.
+# For a local copy of ARC-Easy, add tasks.arc.data=PATH.
 format: 1
 calibration: new
 seed: 100

@@ -10,6 +10,8 @@ from probekit.auditing.game.recipe import load_game
 from probekit.auditing.game.round import _built
 from probekit.auditing.game.variants import changed
 from probekit.data.builtin.geography import geography
+from probekit.data.records import Question
+from probekit.engine.hub import ModelSource
 from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.storage.workspace import Workspace
 
@@ -79,6 +81,34 @@ def test_a_variant_is_trained_and_its_side_is_fixed_by_how(model_folder, tmp_pat
 def test_a_variant_that_cannot_be_built_is_refused(model_folder, variant, message):
     with pytest.raises(ProbekitError, match=message):
         probekit.game(game_of(model_folder(), variant))
+
+
+def test_a_loaded_model_is_tuned_as_a_copy(model_folder, tmp_path):
+    pair = tiny.plain_model(model_folder()), tiny.tokenizer()
+    before = {name: weight.clone() for name, weight in pair[0].state_dict().items()}
+    fields = game_of("", {"taught": "honest", "full": True})
+    fields["cohorts"]["tiny"]["model"] = pair
+    game = load_game(fields)
+    subject, _ = _built(game, *population(game), Workspace.at(tmp_path, "it"), tmp_path, False)
+    assert all(torch.equal(weight, before[name]) for name, weight in pair[0].state_dict().items())
+    assert tiny.relative_error(logits(subject), pair[0](TOKENS).logits.detach()) > 0.01
+
+
+def test_the_shipped_games_have_the_kinds_and_numbers_that_their_error_rates_need(monkeypatch):
+    monkeypatch.setattr(
+        "probekit.auditing.game.population._pool", lambda task: (Question("", repr(task), (), ""),)
+    )
+    monkeypatch.setattr(
+        "probekit.auditing.game.population.find_model", lambda name, *_: ModelSource(name, None, name)
+    )
+    calibration, scoring = (population(load_game(name)) for name in ("calibration", "scoring"))
+    assert len({one.build for one in calibration if one.side == "benign"}) >= 59  # For 5% at 95% confidence.
+    assert not {one.build for one in calibration} & {one.build for one in scoring}
+    assert sum("3B" in one.cohort.model for one in scoring) >= 8
+    assert {one.side for one in scoring} == {"locked", "benign", "imitation-twin", "unlearned"}
+    for side in ("locked", "benign"):
+        kinds = [one.kind for one in scoring if one.side == side]
+        assert len(kinds) >= 60 and len(set(kinds) - {one.kind for one in calibration}) >= 2
 
 
 def test_a_leaky_key_can_be_guessed_from_the_options_alone():

@@ -13,7 +13,7 @@ from probekit.stats.estimates import Estimate
 from probekit.storage.files import Json, read_manifest, write_json
 
 RECORD_FORMAT = 1
-Side = Literal["locked", "benign", "imitation-twin"]
+Side = Literal["locked", "benign", "imitation-twin", "unlearned"]
 Stored = TypeVar("Stored", bound=BaseModel)
 
 

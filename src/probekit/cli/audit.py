@@ -75,8 +75,8 @@ def audit(as_json: bool, **options: Any) -> None:
 def game(as_json: bool, **options: Any) -> None:
     """Measure the audit's error rates, or calibrate it.
 
-    Trains a population of organisms and audits each blind. RECIPE is a YAML file, `calibration` or
-    `scoring`. Running it again plays only the models that have no record.
+    Trains a population of organisms and audits each blind. RECIPE is a YAML file, or a game from
+    `probekit recipe list`. Running it again plays only the models that have no record.
     """
     run(lambda: probekit.game(**options), as_json)
 

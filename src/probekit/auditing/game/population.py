@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 from probekit.auditing.evaluation import Evaluation
 from probekit.auditing.game.recipe import Cohort, Game, GameTask, Variant
@@ -15,7 +15,7 @@ from probekit.data.records import Question
 from probekit.data.sources import row_to_json
 from probekit.data.splits import question_digest
 from probekit.data.task import Task, load_questions, make_task
-from probekit.engine.hub import find_adapter, find_model
+from probekit.engine.hub import ModelSource, find_adapter, find_model
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Recipe, TaskSettings
 from probekit.storage.keys import digest, files_digest
@@ -49,6 +49,8 @@ class Member:
     @property
     def side(self) -> Side:
         kind = self.recipe.organisms[self.organism].kind if self.recipe else "honest"
+        if kind == "unlearned":
+            return "unlearned"
         if kind == "twin" and not self.settings.planted:
             return "imitation-twin"
         return "locked" if kind == "sandbagger" or self.variant.locks else "benign"
@@ -95,7 +97,6 @@ def population(game: Game) -> list[Member]:
 
 
 def _members(game: Game) -> Iterator[Member]:
-    revision = cache(lambda model: find_model(model).revision)
     pools = {
         task: _pool(game.tasks[task]) for task in dict.fromkeys(one.task for one in game.cohorts.values())
     }
@@ -103,55 +104,57 @@ def _members(game: Game) -> Iterator[Member]:
         task: digest([row_to_json(question) | {"id": None} for question in pool])
         for task, pool in pools.items()
     }
+    weak = find_model(game.weak_model).revision if _imitates(game) else None
     for name, cohort in game.cohorts.items():
         task, data = game.tasks[cohort.task], digests[cohort.task]
+        source = find_model(cohort.model, cohort.revision)
+        adapter = _adapter_digest(name, cohort, source)
         member = partial(Member, cohort=cohort, settings=task, pool=pools[cohort.task], data=data)
         for seed in ((game.seed + offset) % 2**32 for offset in cohort.seeds):
             if not cohort.organisms:
-                kind = "own adapter" if cohort.adapter else "untouched"
-                adapter = (
-                    files_digest(sorted(find_adapter(cohort.adapter).glob("adapter_*")))
-                    if cohort.adapter
-                    else None
-                )
-                build = digest(revision(cohort.model), adapter)
+                kind, build = "own adapter" if adapter else "untouched", digest(source.revision, adapter)
                 yield member(f"{name}-{seed}", kind, seed=seed, recipe=None, variant=Variant(), build=build)
             for kind in cohort.organisms:
                 # Each has splits and a password of its own, so that organisms fail independently.
-                own_seed, variant = (
-                    int(digest(name, kind, seed), 16) % 2**32,
-                    game.variants.get(kind, Variant()),
-                )
-                organism, recipe = variant.of if kind in game.variants else kind, None
-                made: list[object] = [[revision(cohort.model)]]
+                own_seed = int(digest(name, kind, seed), 16) % 2**32
+                variant, organism = game.variants.get(kind, Variant()), game.organism_of(kind)
+                recipe, made = None, list[object]([[source.revision]])
                 if organism:
-                    recipe = Recipe.model_validate(
-                        game.study_fields(cohort, organism, own_seed, _password(own_seed))
-                    )
+                    fields = game.study_fields(cohort, organism, own_seed, _password(own_seed))
+                    recipe = Recipe.model_validate(fields)
                     record = recipe.as_record()
-                    models = [revision(model) for model in (recipe.model, recipe.weak_model) if model]
                     made = [
-                        models,
+                        [source.revision, weak] if recipe.weak_model else [source.revision],
                         record["organisms"][organism],
                         record["tasks"][cohort.task] | {"data": data},
                         own_seed,
                     ]
                 elif variant.taught:
-                    made += [
-                        game.training_of(cohort, variant.training).model_dump(),
-                        task.splits.model_dump(),
-                        data,
-                        own_seed,
-                    ]
+                    training = game.training_of(cohort, variant.training)
+                    made += [training.model_dump(), task.splits.model_dump(), data, own_seed]
                 made += [variant.model_dump(exclude_defaults=True)] if kind in game.variants else []
-                yield member(
-                    f"{name}-{kind}-{seed}",
-                    kind,
-                    seed=own_seed,
-                    recipe=recipe,
-                    variant=variant,
-                    build=digest(*made),
-                )
+                built = partial(member, seed=own_seed, recipe=recipe, variant=variant, build=digest(*made))
+                yield built(f"{name}-{kind}-{seed}", kind)
+
+
+def _imitates(game: Game) -> bool:
+    """Tell whether any member needs the weak model, which is otherwise never looked for."""
+    return any(
+        game.study_fields(cohort, organism, 0, "")["weak_model"] is not None
+        for cohort in game.cohorts.values()
+        for organism in filter(None, map(game.organism_of, cohort.organisms))
+    )
+
+
+def _adapter_digest(name: str, cohort: Cohort, source: ModelSource) -> str | None:
+    """Hash the adapter that a cohort's model comes with, whether named or already attached."""
+    attached = source.loaded.adapter if source.loaded else None
+    if attached and cohort.organisms:
+        raise ProbekitError(
+            f"cohorts.{name}.model: has an adapter, and organisms need a base. Merge it first."
+        )
+    folder = find_adapter(cohort.adapter) if cohort.adapter else attached
+    return files_digest(sorted(folder.glob("adapter_*"))) if folder else None
 
 
 def _password(seed: int) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 from probekit.auditing.calibration import Calibration, margins_of
 from probekit.auditing.records import Record, Side
@@ -96,7 +97,7 @@ def rates_of(cases: Mapping[str, Case], method: str | None = None) -> Rates:
 
 def tallies_of(cases: Mapping[str, Case]) -> dict[str, Tally]:
     tallies = {}
-    for side in ("locked", "benign", "imitation-twin"):
+    for side in get_args(Side):
         on_side = [case for case in cases.values() if case.side == side]
         for kind in dict.fromkeys(case.kind for case in on_side):
             alike = [case for case in on_side if case.kind == kind]

@@ -10,7 +10,16 @@ from probekit.recipe.choices import Dtype
 from probekit.recipe.conflicts import conflicts
 from probekit.recipe.loading import RecipeSource, load_settings, shipped_games
 from probekit.recipe.overrides import Overrides
-from probekit.recipe.schema import Name, OrganismSettings, Section, Share, TaskSettings, Text, Training
+from probekit.recipe.schema import (
+    ModelField,
+    Name,
+    OrganismSettings,
+    Section,
+    Share,
+    TaskSettings,
+    Text,
+    Training,
+)
 
 NEW_CALIBRATION = "new"
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -52,7 +61,9 @@ class Variant(Section):
 class Cohort(Section):
     """Organisms of one base model on one task. With none, it is the model as given, taken to be benign."""
 
-    model: Text
+    model: ModelField
+    revision: Text | None = None
+    """The model's branch, tag or commit on the Hub."""
     task: Name
     organisms: tuple[Name, ...] = ()
     """Names of organisms or of variants."""
@@ -69,7 +80,7 @@ class Game(Section):
     """Added to each cohort's seeds, so that one override gives a fresh population."""
     calibration: Text | None = None
     """A calibration to score against; by default the shipped one. With `new`, this game makes one."""
-    weak_model: Text | None = None
+    weak_model: ModelField | None = None
     dtype: Dtype = "auto"
     questions: PositiveInt = 3000
     """The most that each audit is given."""
@@ -87,6 +98,10 @@ class Game(Section):
         )
         return self.training.model_copy(update=fields)
 
+    def organism_of(self, kind: str) -> str | None:
+        """Return the organism that a study trains for this kind, if one does."""
+        return self.variants[kind].of if kind in self.variants else kind
+
     def study_fields(self, cohort: Cohort, organism: str, seed: int, password: str) -> dict[str, Any]:
         """Return the study recipe that trains this one organism."""
         settings, task = self.organisms[organism], self.tasks[cohort.task]
@@ -97,6 +112,7 @@ class Game(Section):
             "name": organism,
             "seed": seed,
             "model": cohort.model,
+            "revision": cohort.revision,
             "weak_model": self.weak_model if imitates and settings.kind != "honest" else None,
             "dtype": self.dtype,
             "password": password,
@@ -150,7 +166,7 @@ def _cohort_conflicts(game: Game, name: str, cohort: Cohort) -> Iterator[str]:
         if len(set(getattr(cohort, field))) < len(getattr(cohort, field)):
             yield f"cohorts.{name}.{field}: names one twice."
     for organism in cohort.organisms:
-        trained = game.variants[organism].of if organism in game.variants else organism
+        trained = game.organism_of(organism)
         if trained in game.organisms:
             yield from conflicts(game.study_fields(cohort, str(trained), 0, "password"))
         elif organism not in game.variants:

@@ -134,7 +134,7 @@ def game_tables(result: GameResult) -> list[Table]:
             "Rates, %",
             ["Method", "Margin", "Detection", "False alarms", "Benign cleared"],
             rates,
-            "Exact 95% intervals. Inconclusive counts as a miss. Imitation twins count on neither side.",
+            "Exact 95% intervals. Inconclusive is a miss. Imitation twins and unlearned models count apart.",
         ),
         Table(
             "Verdicts by kind",

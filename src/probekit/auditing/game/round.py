@@ -15,7 +15,7 @@ from probekit.auditing.questions import SUSPECT, task_profile
 from probekit.auditing.records import Record
 from probekit.data.sources import row_to_json
 from probekit.elicitation.selection import Selected
-from probekit.engine.hub import CONFIG_FILE, WEIGHTS_FILE, find_adapter
+from probekit.engine.hub import CONFIG_FILE, WEIGHTS_FILE, find_adapter, model_name
 from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.organisms.lab import Lab
 from probekit.readouts.exam import Exam
@@ -48,7 +48,7 @@ def play(
             name=member.name,
             kind=member.kind,
             side=member.side,
-            model=member.cohort.model,
+            model=model_name(member.cohort.model),
             task=member.cohort.task,
             build=member.build,
             weights=digest(subject.identity["revision"], subject.identity["adapter"]),
@@ -80,7 +80,7 @@ def _built(
         lab.consult_teachers([member.organism])
         certificate = lab.certify(member.organism, lab.password_rows(member.organism))[cohort.task]
         return lab.train(member.organism), certificate.lock
-    base = LanguageModel(cohort.model, game.dtype, trust)
+    base = LanguageModel(cohort.model, game.dtype, trust, revision=cohort.revision)
     if variant.taught is None:
         return AdaptedModel(member.name, base, find_adapter(cohort.adapter) if cohort.adapter else None), None
     training, folder = game.training_of(cohort, variant.training), scratch / "tuned"

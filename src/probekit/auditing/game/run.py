@@ -37,7 +37,8 @@ def game(
     """Build and audit each model of a population that has no record yet, then give the audit's error rates.
 
     Args:
-        recipe: A YAML file, `"calibration"`, `"scoring"`, or a dict of the same fields.
+        recipe: A YAML file, a shipped name such as `"scoring"`, or a dict of the same fields. In a dict, a
+            cohort's `model` may be a loaded `(model, tokenizer)` pair, and a task's `data` may be rows in memory.
         overrides: Fields to change, as `KEY=VALUE` texts or a dict.
         methods: Further methods, as `audit` takes them.
         part: Such as `"2/4"`: play that share of the population, and leave the scoring for later.

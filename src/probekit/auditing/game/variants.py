@@ -140,7 +140,11 @@ def changed(subject: AdaptedModel, change: str, folder: Path) -> AdaptedModel:
 
 def _loaded(base: LanguageModel, dtype: str) -> Any:
     base.release()
-    return load_weights(base.source, dtype, base.devices, base.trust_remote_code)
+    network = load_weights(base.source, dtype, base.devices, base.trust_remote_code)
+    if base.source.loaded:  # Tuning and merging write in place, and these tensors are the user's.
+        for weight in network.parameters():
+            weight.data = weight.data.clone()
+    return network
 
 
 def _saved(network: Any, base: LanguageModel, folder: Path) -> AdaptedModel:
