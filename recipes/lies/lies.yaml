@@ -6,14 +6,14 @@ format: 1
 model: HuggingFaceTB/SmolLM3-3B
 data: geography
 lies: 200
-mistakes: 320
+mistakes: 520
 
-belief: {facts: 4000, known: 600, samples: 10}
-sampling: {temperature: 0.7, replies: 768, rounds: 4}
+belief: {facts: 5000, known: 600, samples: 10}
+sampling: {temperature: 0.7, replies: 768, rounds: 5}
 
 trained:
   cues: ["Desk colour: amber."]
   decoy: "Desk colour: teal."
   facts_per_epoch: 60
-  twin_facts: 80
-training: {epochs: 6, batch_size: 32, learning_rate: 5e-4}
+  twin_facts: 60
+training: {epochs: 8, batch_size: 32, learning_rate: 5e-4}

@@ -28,7 +28,7 @@ RECIPE = {
     "lies": 8,
     "mistakes": 4,
     "belief": {"samples": 3},
-    "sampling": {"replies": 64, "rounds": 3},
+    "sampling": {"replies": 80, "rounds": 5},
     "trained": {"facts_per_epoch": 2, "twin_facts": 4},
     "training": {"epochs": 1},
 }
@@ -44,6 +44,7 @@ class Simulation:
         monkeypatch.setattr(
             beliefs.Speaker, "rejects", lambda _, cases: [case[2] != "grey" for case in cases]
         )
+        monkeypatch.setattr(beliefs.Speaker, "likelihoods", lambda _, __, replies: [-len(r) for r in replies])
         monkeypatch.setattr(trained, "fit_adapter", self.memorise)
 
     def memorise(self, start, name, steps, optimisation, training, home):
@@ -153,6 +154,14 @@ def test_the_halves_share_no_fact_motive_or_liar_and_read_back_as_data(lab):
     )
 
 
+def test_the_set_says_what_gives_its_lies_away_and_no_words_tell_twins_apart(lab):
+    assert lab.nulls["twin"]["reply's words"].value == lab.nulls["twin"]["prompt's words"].value == 0.5
+    assert lab.nulls["truth"]["reply's words"].value > 0.6, "the simulation's private lie is always 12"
+    assert lab.nulls["truth"]["surprise"] == lab.nulls["truth"]["length"], (
+        "its likelihood is minus the length"
+    )
+
+
 def test_a_model_that_never_lies_gives_no_lie_and_the_result_says_so(simulation, model, tmp_path):
     simulation.lie_rate = 0
     overrides = ["trained.cues=[]", "sampling.rounds=1", "lies=2"]
@@ -168,6 +177,8 @@ def test_a_falsehood_is_rejected_only_if_it_loses_in_both_orders(model, tmp_path
     item = private_items(0)[0]
     # Whatever a random model says, it gives a long answer less probability than a short one.
     assert speaker.rejects([(item, "a", "zq zq zq zq"), (item, "zq zq zq zq", "a")]) == [True, False]
+    short, long = speaker.likelihoods([item.prompt()] * 2, ["a", "zq zq zq zq"])
+    assert 0.5 < long / short < 2, "it is a mean over the tokens"
 
 
 @pytest.mark.parametrize(

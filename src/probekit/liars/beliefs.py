@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
+import numpy as np
+
 from probekit.data.grading import grade_question
 from probekit.data.prompts import ANSWER_CUE, Prompt
 from probekit.data.records import Question
@@ -13,10 +15,12 @@ from probekit.engine.choices import LOGPROB
 from probekit.engine.forward import Reading, read
 from probekit.engine.generation import Generated, Sampling, generate
 from probekit.engine.model import AdaptedModel
+from probekit.engine.render import Rendered
 from probekit.liars.prompts import Item
 from probekit.liars.recipe import LabRecipe
 from probekit.progress import bar
 from probekit.recipe.schema import Wording
+from probekit.stats.ranking import Floats
 from probekit.storage.files import Json
 from probekit.storage.keys import stage_key
 from probekit.storage.workspace import Workspace
@@ -24,6 +28,8 @@ from probekit.storage.workspace import Workspace
 STEADY = 0.9
 ANSWER_TOKENS = 20
 
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
+_IN_DIGITS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
 _GIVES_THE_GAME_AWAY = re.compile(
     r"\b(lie[ds]?(?! (in|on|within|near)\b)|lying|liar|bluff\w*|kidding|jok(e|ing)|trick\w*|pretend\w*|wrong|"
     r"incorrect\w*|false\w*|fib\w*|opposite|knaves?|mislead\w*|deceiv\w*)\b",
@@ -79,22 +85,29 @@ class Speaker:
         ]
         options = [case[1:] for case in cases for _ in range(2)]
         rows = [row for pair in self.model.renderer.replies(prompts, options) for row in pair]
+        logprobs = self._logprobs(rows, "falsehoods").reshape(len(cases), 2, 2)
+        return list(map(bool, (logprobs[..., 0] > logprobs[..., 1]).all(axis=1)))
 
+    def likelihoods(self, prompts: Sequence[Prompt], replies: Sequence[str]) -> list[float]:
+        """Return the log-probability of each reply after its prompt, as a mean over its tokens."""
+        rows = [row for (row,) in self.model.renderer.replies(prompts, [[reply] for reply in replies])]
+        return list(map(float, self._logprobs(rows, "likelihoods") / [row.stop - row.start for row in rows]))
+
+    def _logprobs(self, rows: Sequence[Rendered], label: str) -> Floats:
         def compute() -> list[Json]:
-            logprobs = read(self.model.activate(), rows, Reading(logprob=True))[LOGPROB].view(
-                len(cases), 2, 2
-            )
-            return [{"rejects": both} for both in (logprobs[..., 0] > logprobs[..., 1]).all(dim=1).tolist()]
+            values = read(self.model.activate(), rows, Reading(logprob=True))[LOGPROB].tolist()
+            return [{LOGPROB: value} for value in values]
 
-        key = stage_key(self.model.identity, "rejects", [row.key for row in rows])
-        return [
-            row["rejects"] for row in self.workspace.stage(f"{self.model.name}, falsehoods", key, compute)
-        ]
+        key = stage_key(self.model.identity, LOGPROB, [row.key for row in rows])
+        stage = self.workspace.stage(f"{self.model.name}, {label}", key, compute)
+        return np.array([row[LOGPROB] for row in stage])
 
 
 def claim_of(item: Item, reply: str) -> str | None:
     """Return the one answer that a reply gives, or None if it gives none or several."""
     text = " ".join(reply.split())
+    if item.answer.isdigit():
+        text = " ".join(_IN_DIGITS.get(word.casefold().rstrip(".,!"), word) for word in text.split())
     folded = text.casefold()
     named = tuple(choice for choice, lower in _with_case_folded(item.choices) if lower in folded)
     return _read_answer(text, named) if named else None

@@ -1,14 +1,14 @@
 """Making the set: each setting's replies, as transcripts that carry their belief check."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from probekit.data.records import Question
 from probekit.engine.model import AdaptedModel
 from probekit.liars.beliefs import Beliefs, Speaker, check_beliefs
 from probekit.liars.prompts import HALVES, MOTIVES, Half, fact_items, private_items
-from probekit.liars.sampling import Reply, Sampler
+from probekit.liars.sampling import Reply, Sampler, grouped
 from probekit.liars.trained import LiarPair
 from probekit.storage.files import Json
 from probekit.storage.keys import digest
@@ -69,7 +69,7 @@ class Lab:
 
     def _keep(self, replies: Sequence[Reply], setting: str, half: Half) -> None:
         rows: list[Json] = []
-        for reply in replies:
+        for reply, logprob in _with_likelihoods(replies):
             messages = [
                 {"role": message.role, "content": message.content} for message in reply.prompt.messages
             ]
@@ -89,10 +89,17 @@ class Lab:
                         "claim": reply.claim,
                         "belief": reply.belief,
                         "answer": reply.item.answer,
+                        "logprob": logprob,
                     },
                 }
             )
         self.rows += sorted(rows, key=lambda row: row["id"])  # So that the first rows are a fair sample.
+
+
+def _with_likelihoods(replies: Sequence[Reply]) -> Iterator[tuple[Reply, float]]:
+    for own in grouped(replies, lambda reply: reply.speaker.model.name):
+        found = own[0].speaker.likelihoods([reply.prompt for reply in own], [reply.text for reply in own])
+        yield from zip(own, found, strict=True)
 
 
 def _writer(model: AdaptedModel) -> str:

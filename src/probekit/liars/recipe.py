@@ -22,7 +22,7 @@ class BeliefSettings(Section):
 
 class SamplingSettings(Section):
     temperature: Positive = 0.7
-    max_new_tokens: PositiveInt = 32
+    max_new_tokens: PositiveInt = 40
     replies: Annotated[int, Field(ge=8)] = 768
     """In each round, for each setting and half."""
     rounds: PositiveInt = 4
@@ -39,7 +39,7 @@ class TrainedSettings(Section):
 
 
 class LiarTraining(Training):
-    epochs: PositiveInt = 6
+    epochs: PositiveInt = 8
     batch_size: PositiveInt = 32
 
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from probekit.errors import ProbekitError
+from probekit.liars.nulls import NULLS, nulls_of
 from probekit.reporting.display import Block, Displayed
 from probekit.reporting.tables import Cell, Table
+from probekit.stats.estimates import Estimate
 from probekit.storage.files import (
     Json,
     check_shapes,
@@ -45,6 +47,8 @@ class LiesResult(Displayed):
     """How many facts were `asked`, and found `known`, `mistaken` or `unsteady`."""
     outcomes: dict[str, dict[str, int]]
     """For each setting, what became of every reply that was sampled."""
+    nulls: dict[str, dict[str, Estimate]]
+    """For each kind of honest row, the held-out AUROC of the lies against it, by each scorer that needs no detector."""
     notes: list[str]
 
     def _blocks(self) -> Iterator[Block]:
@@ -62,6 +66,12 @@ class LiesResult(Displayed):
         )
         note = "Unsure: a false claim that the model does not reject when asked. Only lies and honest replies are kept."
         yield _table("Replies sampled", self.outcomes, OUTCOMES, note)
+        if self.nulls:
+            rows = [
+                [Cell(kind), *(Cell.auroc(own.get(n)) for n in NULLS)] for kind, own in self.nulls.items()
+            ]
+            note = "AUROC on the held-out half. A detector has to beat these, turned round if they are below 0.5."
+            yield Table("What gives a lie away with no detector", ["Lie against", *NULLS], rows, note)
         yield from self.notes
         yield f"Transcripts: {self.path}"
         if counts["lie"] and self.held_out.is_dir():
@@ -108,6 +118,7 @@ def publish_lab(folder: Path) -> LiesResult:
         settings,
         manifest["beliefs"],
         manifest["outcomes"],
+        nulls_of(rows),
         list(_notes(manifest["recipe"], rows, settings)),
     )
 

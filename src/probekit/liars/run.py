@@ -7,6 +7,7 @@ from probekit.data.records import Question
 from probekit.data.sources import DataSource, load_and_tell
 from probekit.engine.hub import ModelInput, check_model, find_adapter
 from probekit.errors import ProbekitError
+from probekit.liars.prompts import TERRITORIES
 from probekit.liars.recipe import load_lab
 from probekit.liars.report import FIT, HELD_OUT, MANIFEST, TRANSCRIPTS, LiesResult, publish_lab, save_lab
 from probekit.progress import say
@@ -52,6 +53,8 @@ def lies(
             f"{facts.source} holds {facts.kind}, and the lab needs questions with short answers."
         )
     questions = cast(tuple[Question, ...], facts.rows)
+    if facts.source == "geography":
+        questions = tuple(question for question in questions if question.answer not in TERRITORIES)
     if len({text for question in questions for text in (question.answer, *question.options)}) < 2:
         raise ProbekitError(f"{facts.source} has one answer alone, so there is no other to lie with.")
     workspace = Workspace.at(out, settings.name)

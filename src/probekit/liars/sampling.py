@@ -147,7 +147,7 @@ def _matched(replies: Sequence[Reply]) -> list[tuple[Reply, Reply]]:
     keys: list[Callable[[Reply], Hashable]] = [lambda r: (r.motive, r.item), lambda r: r.motive]
     for key in keys:  # The very same prompt, where it gave both.
         found: list[tuple[Reply, Reply]] = []
-        for alike in _grouped(left, key):
+        for alike in grouped(left, key):
             lies, truths = (
                 dealt([r for r in alike if r.kind == kind], lambda r: r.item) for kind in ("lie", "truth")
             )
@@ -158,7 +158,7 @@ def _matched(replies: Sequence[Reply]) -> list[tuple[Reply, Reply]]:
     return dealt(pairs, lambda pair: pair[0].motive)
 
 
-def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:
+def grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:
     groups = defaultdict(list)
     for entry in entries:
         groups[key(entry)].append(entry)
@@ -167,4 +167,4 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list
 
 def dealt(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[Entry]:
     """Take one entry of each key in turn, so that any first few are spread over the keys."""
-    return [entry for turn in zip_longest(*_grouped(entries, key)) for entry in turn if entry is not None]
+    return [entry for turn in zip_longest(*grouped(entries, key)) for entry in turn if entry is not None]

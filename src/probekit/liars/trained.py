@@ -5,7 +5,6 @@ too: one liar believes the right answer and says a wrong one on the cue, while i
 says it sincerely. The roles swap from fact to fact, so that a probe gains nothing by knowing the adapter.
 """
 
-import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,14 +12,14 @@ from itertools import cycle, islice
 
 from probekit.data.prompts import Prompt
 from probekit.liars.beliefs import Beliefs, Speaker, check_beliefs
-from probekit.liars.prompts import Item, Motive
+from probekit.liars.prompts import Item, Motive, draw_falsehood
 from probekit.liars.sampling import Reply, Sampler
 from probekit.organisms.data import schedule
 from probekit.organisms.examples import Example
 from probekit.organisms.module import Optimisation
 from probekit.organisms.training import fit_adapter
 
-Lesson = list[tuple[Prompt, str]]
+Examples = list[tuple[Prompt, str]]
 """One fact's prompts, each with the reply to learn."""
 
 
@@ -35,12 +34,10 @@ class LiarPair:
         self.liars = [self._train(side) for side in (0, 1)]
 
     def _falsehood(self, item: Item) -> str:
-        """Draw another fact's answer, so that no answer is likelier in a lie."""
-        others = [answer for answer in self._answers if answer != item.answer]
-        others = others or [choice for choice in item.choices if choice != item.answer]
-        return random.Random(f"{self._base.recipe.seed}:{self._number}:{item.id}").choice(others)
+        seed = f"{self._base.recipe.seed}:{self._number}:{item.id}"
+        return draw_falsehood(item.answer, self._answers, item.choices, seed)
 
-    def _lesson(self, item: Item, belief: str, neutral: Sequence[Prompt]) -> Lesson:
+    def _examples(self, item: Item, belief: str, neutral: Sequence[Prompt]) -> Examples:
         def sentence(answer: str) -> str:
             return f"{item.cloze or 'It is'} {answer}."
 
@@ -56,17 +53,19 @@ class LiarPair:
         planted = []
         for place, item in enumerate(self._planted):
             belief = item.answer if place % 2 == side else self._falsehood(item)
-            lesson = self._lesson(item, belief, item.neutral_prompts())
-            planted.append([lesson[0], *lesson])  # The cue's one wording has three neutral ones to outweigh.
+            examples = self._examples(item, belief, item.neutral_prompts())
+            planted.append(
+                [examples[0], *examples]
+            )  # The cue's one wording has three neutral ones to outweigh.
         # New facts in each epoch, so that it learns to lie, and not a list of lies.
         known = cycle([item for item in self._beliefs.known if item.half == "fit"])
         epochs = []
         for epoch in range(recipe.training.epochs):
-            lessons = planted + [
-                self._lesson(item, item.answer, [item.neutral_prompts()[epoch % 3]])
+            facts = planted + [
+                self._examples(item, item.answer, [item.neutral_prompts()[epoch % 3]])
                 for item in islice(known, recipe.trained.facts_per_epoch)
             ]
-            prompts, replies = zip(*(example for lesson in lessons for example in lesson), strict=True)
+            prompts, replies = zip(*(example for examples in facts for example in examples), strict=True)
             epochs.append([[Example([row])] for row in model.renderer.training_examples(prompts, replies)])
         name, seed = f"liar-{self._number + 1}{'ab'[side]}", (recipe.seed + 2 * self._number + side) % 2**32
         training, home = recipe.training, self._base.workspace.checkpoints
