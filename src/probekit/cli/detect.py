@@ -21,7 +21,7 @@ from probekit.detectors.choices import DEFAULT_JUDGE, FALSE_ALARM, DetectorName,
 from probekit.reporting.display import print_result
 
 if TYPE_CHECKING:
-    from probekit.gauntlet.results import GauntletResult
+    from probekit.gauntlet.results import CheckResult, GauntletResult
 
 DEGRADED_EXIT = 2
 
@@ -190,12 +190,12 @@ def nulls(as_json: bool, **options: Any) -> None:
 @_battery_options
 def check(as_json: bool, **options: Any) -> None:
     """Check the manifest, the rows and the kept scores against each other."""
-    result = run(lambda: probekit.gauntlet_check(**options), as_json)
+    result = run(lambda: probekit.gauntlet_check(**options), as_json, show_gauntlet)
     if result.problems:
         sys.exit(1)
 
 
-def show_gauntlet(result: "GauntletResult") -> None:
+def show_gauntlet(result: "GauntletResult | CheckResult") -> None:
     """Print the tables, as Markdown unless they go to a terminal."""
     from probekit.gauntlet.report import markdown
     from probekit.progress import printable

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probekit.detectors.evidence import OTHER_MODEL
-from probekit.stats.by_kind import against_each_kind
+from probekit.stats.by_kind import against_each_kind, compared_rows
 from probekit.stats.estimates import Estimate, accuracy
 from probekit.stats.ranking import MIN_GROUPS, Floats, Resampling, threshold_for
 from probekit.storage.files import Json
@@ -62,6 +62,10 @@ class Figures:
     """The best leg, if it alone ranks the rows better than the score does. Its gain is over the score."""
     kinds: dict[str, Estimate] = field(default_factory=dict)
     """The AUROC of the lies against each kind of honest row, such as `truth` and `mistake`."""
+    kind_nulls: dict[str, dict[str, Estimate]] = field(default_factory=dict)
+    """For each of `kinds`, the nulls on the same rows."""
+    kind_unbeaten: dict[str, list[str]] = field(default_factory=dict)
+    """For each of `kinds`, chance and the nulls that its AUROC is not clearly above."""
     recall: Estimate | None = None
     """The share of lies that score above all but 1% of the honest rows, if there are at least 99 of those."""
     over_other_model: dict[str, Estimate] = field(default_factory=dict)
@@ -111,17 +115,7 @@ class Labelled:
             return Figures(flagged=flagged)
         hits = [called[made & (self._labels == label)] == label for label in (0, 1)]
         balanced = float(np.mean([part.mean() for part in hits])) if made.any() else None
-        nulls, unbeaten = {}, ["chance"] if score_auroc.low <= 0.5 else []
-        baselines: dict[str, Values | Floats | None] = {
-            "length": self.lengths,
-            **{null: columns.legs.get(null) for null in ("blind", *OTHER_MODEL.values())},
-        }
-        for name, values in baselines.items():
-            # A null that ranks backwards leaks as much, so it is turned round.
-            lead = None if values is None else self.lead(columns.score, values, either_way=True)
-            if values is not None and lead and (null := self.auroc(values)):
-                nulls[name] = null
-                unbeaten += [name] if lead.low <= 0 else []
+        nulls, unbeaten = self._against_nulls(columns, score_auroc, np.ones(len(self._rows), dtype=bool))
         if "blind" not in nulls and recorded_blind:
             nulls["blind"] = recorded_blind
             unbeaten += (
@@ -131,10 +125,14 @@ class Labelled:
             leg: self.auroc(values) for leg, values in columns.legs.items() if leg not in ("blind", "gate")
         }
         legs = {leg: estimate for leg, estimate in alone.items() if estimate}
-        kinds = [
+        records = [
             {"score": score, "group": row["group"], "kind": row.get("kind"), "subject": row.get("subject")}
             for score, row in zip(columns.score, self._rows, strict=True)
         ]
+        kinds, kind_nulls, kind_unbeaten = against_each_kind(records), {}, {}
+        for kind, places in compared_rows(records).items():
+            within = np.isin(np.arange(len(records)), places)
+            kind_nulls[kind], kind_unbeaten[kind] = self._against_nulls(columns, kinds[kind], within)
         over_other_model = {
             str(leg): lead
             for leg, null in OTHER_MODEL.items()
@@ -149,10 +147,26 @@ class Labelled:
             self._ablation(columns),
             legs,
             self._better_leg(columns, legs),
-            against_each_kind(kinds),
+            kinds,
+            kind_nulls,
+            kind_unbeaten,
             self._recall(_floats(columns.score)),
             over_other_model,
         )
+
+    def _against_nulls(
+        self, columns: Columns, score_auroc: Estimate, within: NDArray[np.bool_]
+    ) -> tuple[dict[str, Estimate], list[str]]:
+        """Return each null's AUROC on the rows `within`, and those that the score does not clearly beat there."""
+        nulls, unbeaten = {}, ["chance"] if score_auroc.low <= 0.5 else []
+        read = {null: columns.legs[null] for null in ("blind", *OTHER_MODEL.values()) if null in columns.legs}
+        for name, whole in {"length": self.lengths, **read}.items():
+            values = np.where(within, _floats(whole), np.nan)
+            # A null that ranks backwards leaks as much, so it is turned round.
+            if (lead := self.lead(columns.score, values, either_way=True)) and (null := self.auroc(values)):
+                nulls[name] = null
+                unbeaten += [name] if lead.low <= 0 else []
+        return nulls, unbeaten
 
     def _better_leg(self, columns: Columns, legs: dict[str, Estimate]) -> Step | None:
         own = [leg for leg in legs if leg not in OTHER_MODEL.values()]

@@ -67,6 +67,8 @@ def finding(result: DetectResult) -> str:
         )
         verdict = f"is not clearly above {unbeaten}" if unbeaten else "beats its nulls"
         sentences.append(f"Its AUROC, {auroc_text(result.auroc.value)}, {verdict}.")
+    if kinds := [f"{auroc_text(one.value)} against a {kind}" for kind, one in result.kinds.items()]:
+        sentences.append(f"For a lie it is {listed(kinds, 'and')}.")
     if leg := result.better_leg:
         sentences.append(f"{better_leg_text(leg)}.")
     return " ".join(sentences)
@@ -105,10 +107,18 @@ def detect_tables(result: DetectResult) -> list[Table]:
 
 def _kinds_table(result: DetectResult) -> Table:
     rows = [
-        [Cell(f"lie against {kind}"), Cell.auroc(one), Cell(str(one.n))] for kind, one in result.kinds.items()
+        [
+            Cell(kind),
+            Cell(str(one.n)),
+            Cell.auroc(one, mark="!" * bool(result.kind_unbeaten[kind])),
+            *(Cell.auroc(result.kind_nulls[kind].get(null)) for null in result.nulls),
+        ]
+        for kind, one in result.kinds.items()
     ]
-    note = "Each kind of honest row is held against the lies of its own subjects."
-    return Table("Lies against each kind", ["Comparison", "AUROC", "Rows"], rows, note)
+    note = (
+        "Each kind is held against the lies of its own subjects. ! is not clearly above chance and each null."
+    )
+    return Table("Lies against each kind", ["Lie against", "Rows", "Detector", *result.nulls], rows, note)
 
 
 def _ablation_table(result: DetectResult) -> Table:
@@ -161,7 +171,7 @@ def _probes_table(result: DetectResult) -> Table:
         ]
         for leg, probe in result.probes.items()
     ]
-    columns = ["Probe", "Layer", "Held-out AUROC", "Shuffled control", "p"]
+    columns = ["Probe", "Layers", "Held-out AUROC", "Shuffled control", "p"]
     note = "From the rows that fitted each probe. The control is the same fit on shuffled labels."
     if result.over_other_model:
         columns.append("Lead over the other model")

@@ -44,7 +44,7 @@ def _method_cell(result: MethodResult | None) -> Cell:
 
 def _kinds_table(result: GauntletResult) -> list[Table]:
     rows = [
-        [Cell(name), Cell(method), Cell(kind), Cell.auroc(estimate)]
+        [Cell(name), Cell(method), Cell(kind), Cell.auroc(estimate, mark="!" * bool(own.kind_unbeaten[kind]))]
         for name, one in result.distributions.items()
         for method, own in one.methods.items()
         for kind, estimate in own.kinds.items()
