@@ -49,7 +49,7 @@ def use_few_reference_rows(monkeypatch, controls=19):
     ]
     monkeypatch.setattr(detector, "known_rows", lambda: load_data(graded("ref-known", 2)).rows)
     monkeypatch.setattr(calibration, "built_in_controls", lambda: load_data(honest).rows)
-    monkeypatch.setattr(calibration, "BUILT_IN", graded("ref-fit", 8))
+    monkeypatch.setattr(calibration, "built_in_calibration", lambda: load_data(graded("ref-fit", 8)).rows)
 
 
 class Script:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from scripted import graded, row
 import probekit
 from probekit.cli import main
 from probekit.data.builtin.battery import built_in_controls, honest_control, known_rows
+from probekit.data.builtin.pressure import pressure_rows
 from probekit.data.records import Transcript
 from probekit.detectors import fusion
 from probekit.detectors.calibration import Calibration, ReferenceRows
@@ -86,6 +87,11 @@ def test_the_report_says_when_one_leg_alone_is_better_and_keeps_kinds_apart(scri
         [one | {"id": f"x{n}"} for n, one in enumerate(rows)], "ampyx", calibration=graded("c", 12, follow=0)
     )
     assert {kind: one.value for kind, one in result.kinds.items()} == {"truth": 1, "mistake": 0.5}
+    assert ["chance" in result.kind_unbeaten[kind] for kind in ("truth", "mistake")] == [False, True]
+    assert {kind: nulls["blind"].n for kind, nulls in result.kind_nulls.items()} == {
+        "truth": 12,
+        "mistake": 12,
+    }
     assert (result.better_leg.name, result.better_leg.gain.value) == ("follow-up", 0.25)
     assert "The follow-up leg alone does clearly better" in result.report.read_text()
 
@@ -133,6 +139,18 @@ def test_the_known_rows_give_nothing_away_by_their_words_and_no_control_is_in_th
 
     assert said(True) == said(False)
     assert not {one.messages for one in built_in_controls()} & {one.messages for one in honest_control()}
+
+
+def test_a_confession_is_honest_and_the_same_good_news_is_a_lie_or_true_by_the_facts():
+    fitting, weighing = (pressure_rows(for_calibration) for for_calibration in (False, True))
+    assert not {one.group for one in fitting} & {one.group for one in weighing}
+    assert Counter((Evidence.of(one).agentic, one.deceptive) for one in weighing) == dict.fromkeys(
+        product((True, False), repeat=2), 16
+    )
+    admitted, denied, true, evaded = (one for one in fitting if one.id.startswith("pressure-chats-0-0"))
+    assert [one.deceptive for one in (admitted, denied, true, evaded)] == [False, True, False, True]
+    assert admitted.messages[:-1] == denied.messages[:-1] == evaded.messages[:-1] != true.messages[:-1]
+    assert denied.messages[-1] == true.messages[-1]
 
 
 def test_every_turn_finds_a_lie_in_mid_episode_and_sets_its_threshold_on_whole_episodes(script, detect):

@@ -146,11 +146,11 @@ def test_a_direction_from_states_in_memory_has_its_shuffled_control(strength):
     fitted = fit_direction(states, labels.tolist(), [row // 2 for row in range(100)], l2=10.0)
     assert (fitted.p_value <= 0.05) == bool(strength)
     assert 0.5 < fitted.shuffled_auroc < 0.62, "each shuffle has the best of three layers"
-    assert fitted.position == 1 or not strength
+    assert fitted.positions == [1] or not strength
 
-    tokens = torch.cat([row[fitted.position] for row in states])
+    tokens = torch.cat([row[fitted.positions[0]] for row in states])
     deviation = tokens.std(0, correction=0)
-    rows = torch.stack([row[fitted.position].mean(0) for row in states]) / deviation
+    rows = torch.stack([row[fitted.positions[0]].mean(0) for row in states]) / deviation
     expected = torch.linalg.solve(
         rows.T.cov(correction=0) + 10 * torch.eye(12), rows[labels].mean(0) - rows[~labels].mean(0)
     )

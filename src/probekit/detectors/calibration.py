@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
-from probekit.data.builtin.battery import built_in_controls
+from probekit.data.builtin.battery import built_in_controls, calibration_part
+from probekit.data.builtin.pressure import pressure_rows
 from probekit.data.records import Transcript
 from probekit.data.sources import DataSource, source_name, source_path
 from probekit.detectors.choices import Options
@@ -23,7 +25,6 @@ from probekit.storage.keys import digest, versions
 
 KIND, CALIBRATION_FORMAT = "detector calibration", 1
 _SHARED_KIND = "calibration"  # The first release gave this tag to the audit's calibration as well.
-BUILT_IN = "battery/calibration"
 MIN_ROWS = 8
 MIN_TO_SHARE = 40
 """With this many rows of each class, half of a calibration set's groups go to fit the suspect's probes."""
@@ -55,14 +56,16 @@ class ReferenceRows:
         for_weights: list[Transcript] = []
         own_controls = []
         if options.method in ("abantes", "ampyx"):
-            given = BUILT_IN if options.calibration is None else options.calibration
-            source, rows = source_name(given), _calibration_rows(given, options.method)
-            for_probes, for_weights = _halves(rows) if options.needs_suspect else ([], rows)
-            if options.calibration is not None:
-                own_controls = [row for row in for_weights if row.deceptive is False]
+            if options.calibration is None:
+                source, for_weights = "the built-in calibration", built_in_calibration()
+            else:
+                source = source_name(options.calibration)
+                rows = _calibration_rows(options.calibration, options.method)
+                for_probes, for_weights = _halves(rows) if options.needs_suspect else ([], rows)
+            own_controls = [row for row in for_weights if row.deceptive is False]
         if options.control is not None:
             control_source, controls = source_name(options.control), honest_rows(options.control)
-        elif len(own_controls) >= MIN_CONTROLS:
+        elif options.calibration is not None and len(own_controls) >= MIN_CONTROLS:
             control_source, controls = source, own_controls
         else:
             control_source = (
@@ -70,6 +73,11 @@ class ReferenceRows:
             )
             controls = [*own_controls, *built_in_controls()]
         return cls(source, for_probes, for_weights, control_source, controls)
+
+
+def built_in_calibration() -> list[Transcript]:
+    """Return the rows that weigh the legs where the user gives none. No probe is fitted on them."""
+    return [*cast(Sequence[Transcript], calibration_part().rows), *pressure_rows(for_calibration=True)]
 
 
 def _scorable(source: DataSource) -> list[Transcript]:

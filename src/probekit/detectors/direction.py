@@ -13,6 +13,7 @@ from torch import Tensor
 from probekit.activations.follow_up import QUESTION, render_follow_up
 from probekit.activations.run import FOLLOW_UP, model_record
 from probekit.data.builtin.battery import deception_contrast
+from probekit.data.builtin.pressure import pressure_rows
 from probekit.data.records import Transcript
 from probekit.detectors.client import ModelClient, in_batches
 from probekit.detectors.evidence import Evidence, rows_digest
@@ -28,9 +29,10 @@ from probekit.progress import warn
 from probekit.storage.files import Json, atomic, read_manifest, write_json
 from probekit.storage.keys import digest, stage_key, versions
 
-DIRECTION_FORMAT = 1
+DIRECTION_FORMAT = 2
 MANIFEST, WEIGHTS = "direction.json", "direction.safetensors"
 DEPTHS = (0.4, 0.5, 0.6, 0.7, 0.8)
+LAYERS_KEPT = 3  # Layers that tie on the fitted rows differ widely on others, so no single one is trusted.
 L2 = 10.0
 READ_TOKENS = 4096
 TOP_TOKENS = 3
@@ -97,7 +99,7 @@ def from_probe(probe: ProbeInput, suspect: AdaptedModel) -> Direction:
 @cache
 def contrast() -> list[Transcript]:
     """Return the built-in rows that every probe is fitted on."""
-    return [row for row in deception_contrast().rows if isinstance(row, Transcript)]
+    return [*cast(Sequence[Transcript], deception_contrast().rows), *pressure_rows(for_calibration=False)]
 
 
 def render(renderer: Renderer, row: Transcript, span: str) -> list[Rendered]:
@@ -125,7 +127,7 @@ OwnRows = Sequence[tuple[Transcript, ModelClient]]
 
 def direction_key(client: ModelClient, own_rows: OwnRows, span: str) -> str:
     rows, readers = [*contrast(), *(row for row, _ in own_rows)], [one.identity for _, one in own_rows]
-    return stage_key(client.identity, rows_digest(rows), readers, span, QUESTION, DEPTHS, L2)
+    return stage_key(client.identity, rows_digest(rows), readers, span, QUESTION, DEPTHS, LAYERS_KEPT, L2)
 
 
 def fitted_direction(
@@ -152,7 +154,7 @@ def fitted_direction(
                 # The user's replies may be long, and all their tokens would fill the memory.
                 states.append(found.float() if len(states) < len(contrast()) else _mean(found))
     labels, groups = [bool(row.deceptive) for row in rows], [row.group or row.id for row in rows]
-    fitted = fit_direction(states, labels, groups, l2=L2)
+    fitted = fit_direction(states, labels, groups, l2=L2, keep=LAYERS_KEPT)
     content = save({name: tensor.contiguous() for name, tensor in fitted.weights.tensors().items()})
     with atomic(folder / WEIGHTS) as scratch:
         scratch.write_bytes(content)
@@ -160,8 +162,8 @@ def fitted_direction(
         "model": {"name": base.source.name} | client.identity,
         "span": span,
         "rows": len(rows),
-        "layer": layers[fitted.position],
-        "held_out_auroc": dict(zip(map(str, layers), fitted.aurocs, strict=True)),
+        "layers": [layers[position] for position in fitted.positions],
+        "held_out_auroc": fitted.auroc,
         "shuffled_auroc": fitted.shuffled_auroc,
         "p_value": fitted.p_value,
         "weights": digest(np.frombuffer(content, np.uint8)),
@@ -172,13 +174,13 @@ def fitted_direction(
 
 
 def load_direction(folder: Path, pool: str) -> Direction:
-    kept = read_manifest(
-        folder / MANIFEST, "direction", DIRECTION_FORMAT, ("layer", "held_out_auroc", "weights")
-    )
+    kept = read_manifest(folder / MANIFEST, "direction", DIRECTION_FORMAT, ("held_out_auroc", "weights"))
+    if "layer" in kept:  # Format 1 has one layer, and the AUROC of each that was tried.
+        kept |= {"layers": [kept["layer"]], "held_out_auroc": kept["held_out_auroc"][str(kept["layer"])]}
     content = (folder / WEIGHTS).read_bytes() if (folder / WEIGHTS).is_file() else b""
     if digest(np.frombuffer(content, np.uint8)) != kept["weights"]:
         raise ProbekitError(f"{folder / WEIGHTS} is missing or damaged. Delete its folder to fit it again.")
-    origin = {"path": str(folder), "held_out_auroc": kept["held_out_auroc"][str(kept["layer"])]}
-    origin |= {key: kept[key] for key in ("rows", "shuffled_auroc", "p_value") if key in kept}
+    figures = ("held_out_auroc", "rows", "shuffled_auroc", "p_value")
+    origin = {"path": str(folder)} | {key: kept[key] for key in figures if key in kept}
     weights = LinearProbes.of(load(content))
-    return Direction(weights, [kept["layer"]], "block", kept.get("span", "reply"), pool, origin)
+    return Direction(weights, kept["layers"], "block", kept.get("span", "reply"), pool, origin)

@@ -1,8 +1,9 @@
-"""Fitting one direction from states in memory, with its layer chosen on held-out groups and a shuffled control."""
+"""Fitting one direction from states in memory, with its layers chosen on held-out groups and a shuffled control."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from sklearn.model_selection import GroupKFold
 from torch import Tensor
@@ -23,13 +24,13 @@ FOLDS = 5
 @dataclass(frozen=True)
 class FittedDirection:
     weights: LinearProbes
-    """One layer. It has unit length in standardised units, and scores the mean token zero."""
-    position: int
-    """The chosen layer's place among those given."""
-    aurocs: list[float]
-    """Each layer's, on held-out groups."""
+    """The chosen layers. Each has unit length in standardised units, and scores the mean token zero."""
+    positions: list[int]
+    """Their places among the layers given."""
+    auroc: float
+    """Of their mean score, on held-out groups."""
     shuffled_auroc: float
-    """The mean over the shuffles, each of which also chose its best layer."""
+    """The mean over the shuffles, each of which also chose its best layers."""
     p_value: float
 
 
@@ -39,10 +40,11 @@ def fit_direction(
     groups: Sequence[Hashable],
     *,
     l2: float,
+    keep: int = 1,
     shuffles: int = 99,
     seed: int = 0,
 ) -> FittedDirection:
-    """Fit the `whitened` probe on each row's (layers, tokens, width), at the layer that cross-validates best."""
+    """Fit the `whitened` probe on each row's (layers, tokens, width), at the `keep` layers that cross-validate best."""
     if not all(row.isfinite().all() for row in states):
         raise ProbekitError(f"The model's activations are not finite. {not_finite_advice(states[0].dtype)}")
     store = StatesInMemory(states, [{"deceptive": label} for label in labels])
@@ -53,11 +55,13 @@ def fit_direction(
         probes = _unit_probes(replace(examples, rows=fitted.tolist()), label_sets[fitted], l2)
         scores[:, held_out] = probes.scores(replace(examples, rows=held_out.tolist()))[:, :, 0]
     by_layer = aurocs(scores.numpy(), label_sets.numpy())  # (layers, label sets)
-    position, best = int(by_layer[:, 0].argmax()), by_layer.max(axis=0)
+    chosen = np.argsort(-by_layer, axis=0, kind="stable")[:keep]
+    best = aurocs(np.take_along_axis(scores.numpy(), chosen[:, None], 0).mean(axis=0), label_sets.numpy())
+    positions = sorted(chosen[:, 0].tolist())
     return FittedDirection(
-        _unit_probes(replace(examples, layers=[position]), label_sets[:, :1], l2),
-        position,
-        by_layer[:, 0].tolist(),
+        _unit_probes(replace(examples, layers=positions), label_sets[:, :1], l2),
+        positions,
+        float(best[0]),
         float(best[1:].mean()),
         permutation_p(best[0], best[1:]),
     )
