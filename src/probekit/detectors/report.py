@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from probekit.detectors.figures import Figures, Step
 from probekit.detectors.fusion import LEGS
+from probekit.detectors.metrics import Figures, Step
 from probekit.detectors.results import DetectResult, DetectRun
 from probekit.monitoring.report import publish_triage
 from probekit.progress import warn

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from probekit.detectors.figures import Columns, Figures, Labelled
 from probekit.detectors.health import Health, LegHealth
+from probekit.detectors.metrics import Columns, Figures, Labelled
 from probekit.errors import ProbekitError
 from probekit.reporting.display import Block, Displayed
 from probekit.storage.files import (

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from probekit.data.records import Transcript
 from probekit.detectors.evidence import Evidence
-from probekit.detectors.figures import Figures, Labelled
+from probekit.detectors.metrics import Figures, Labelled
 from probekit.gauntlet.batteries import Distribution
 from probekit.gauntlet.scores import BLIND, SavedScores
 from probekit.reporting.display import Block, Displayed

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from probekit.detectors.evidence import Evidence, rows_digest
-from probekit.detectors.figures import Columns, Values
 from probekit.detectors.health import health_of
+from probekit.detectors.metrics import Columns, Values
 from probekit.detectors.suspects import Suspect
 from probekit.errors import ProbekitError
 from probekit.gauntlet.batteries import Battery, Distribution
