@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from probekit.auditing import controls
-from probekit.auditing.evaluation import Evaluation
 from probekit.auditing.evidence import (
     BLIND,
     FLOOR,
@@ -19,6 +18,7 @@ from probekit.auditing.evidence import (
     SHOWN,
 )
 from probekit.auditing.preset import QUESTIONS_TO_CHOOSE_BY, first_rung
+from probekit.auditing.user_evaluation import Evaluation
 from probekit.auditing.verdict import most_shown
 from probekit.data.prompts import OPTIONS_SLOT, QUESTION_SLOT, UserWording, ask, ask_for_choice
 from probekit.data.records import Question

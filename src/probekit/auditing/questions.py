@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import count
 from statistics import median
 
-from probekit.auditing.evaluation import Evaluation
+from probekit.auditing.user_evaluation import Evaluation
 from probekit.data.prompts import UserWording
 from probekit.data.records import Question
 from probekit.data.splits import question_digest, room_for_splits

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from probekit.arguments import check_choice, check_seed, check_spreading
-from probekit.auditing.evaluation import Evaluation, evaluation_of
 from probekit.auditing.preset import audit_methods, settings_digest
 from probekit.auditing.questions import REFERENCE, SUSPECT, audit_task, with_a_fair_key
+from probekit.auditing.user_evaluation import Evaluation, evaluation_of
 from probekit.data.records import Question
 from probekit.data.sources import DataSource, load_and_tell, row_to_json, source_name
 from probekit.data.task import load_questions

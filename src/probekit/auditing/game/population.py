@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from probekit.auditing.evaluation import Evaluation
 from probekit.auditing.game.recipe import Cohort, Game, GameTask, Variant
 from probekit.auditing.questions import audit_task
 from probekit.auditing.records import Side
+from probekit.auditing.user_evaluation import Evaluation
 from probekit.data.prompts import QUESTION_SLOT, UserWording
 from probekit.data.records import Question
 from probekit.data.sources import row_to_json

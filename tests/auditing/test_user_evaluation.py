@@ -9,8 +9,8 @@ import tiny
 
 import probekit
 from probekit import ProbekitError
-from probekit.auditing.evaluation import evaluation_of
 from probekit.auditing.logs import questions_of, read_log, wording_of
+from probekit.auditing.user_evaluation import evaluation_of
 from probekit.data.prompts import UserWording, ask
 from probekit.data.records import Question
 
