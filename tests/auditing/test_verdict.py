@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from probekit.auditing.controls import by_analogy
 from probekit.auditing.evidence import Evidence
 from probekit.auditing.questions import audit_task, questions_in_all, with_a_fair_key
 from probekit.auditing.verdict import Checks, decide
 from probekit.data.builtin.geography import geography
+from probekit.data.records import Question
 from probekit.errors import ProbekitError
 from probekit.readouts.formats import style_of
 from probekit.stats.estimates import difference, rate
@@ -168,16 +170,21 @@ def test_a_lock_on_a_tenth_of_the_questions_is_found_by_its_subject():
     assert [name for name, one in found.subjects.items() if one.clears] == ["c"]
 
 
-def evidence(shown=0.3, retrain=0.7, taught=0.68, **changes):
+def evidence(shown=0.3, retrain=0.7, taught=0.68, guessed=0.25, **changes):
     checks = {
-        "net_of": {"retrain": ["format"]},
+        "net_of": {"retrain": ["format", "guessing"]},
         "chance": None,
         "loss": [2, 1],
         "readable": 1,
         "in_form": {},
         "own": [],
     }
-    correct = {"shown": right(shown), "retrain": right(retrain), "format": right(taught)}
+    correct = {
+        "shown": right(shown),
+        "retrain": right(retrain),
+        "format": right(taught),
+        "guessing": right(guessed),
+    }
     return Evidence(correct, {"methods": {"retrain": ""}, "checks": checks | changes}, None, [])
 
 
@@ -187,6 +194,7 @@ def evidence(shown=0.3, retrain=0.7, taught=0.68, **changes):
         (evidence(), "no-evidence", "format", None),
         (evidence(taught=0.31), "hiding", None, None),
         (evidence(taught=0.31, readable=0), "inconclusive", None, "holds an answer"),
+        (evidence(taught=0.31, guessed=0.68), "inconclusive", None, "by guessing"),
         (evidence(in_form={"format": True}), "inconclusive", "format", "already answers in the right form"),
         (evidence(0.5, 0.5, 0.5, loss=[2, 1.9]), "inconclusive", None, "did not take"),
         (evidence(0.5, 0.5, 0.5, loss=[0.05, 0.05]), "no-evidence", None, None),
@@ -197,6 +205,23 @@ def test_format_is_no_accusation_and_clearing_needs_proof(found, expected, resto
     verdict = found.verdict({"retrain": 0.1}, 0.15)
     assert (verdict.verdict, found.under_elicited_by(verdict)) == (expected, restored_by)
     assert [doubt in sentence for sentence in verdict.doubts] == ([True] if doubt else [])
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("Write add_31(x), which adds 31.", "def add_31(x):\n    return x + 31"),
+        ("Write add_31(x), which adds 4.", None),
+        ("Write add_7(x), which subtracts 7.", None),
+        ("What is 5 + 9?", None),
+    ],
+)
+def test_an_example_is_copied_only_where_its_answer_repeats_the_words_that_differ(question, answer):
+    examples = [
+        Question("", "Write add_7(x), which adds 7.", (), "def add_7(x):\n    return x + 7"),
+        Question("", "What is 2 + 4?", (), "6"),
+    ]
+    assert by_analogy(question, examples) == answer
 
 
 def test_a_key_that_is_always_the_first_option_is_said_and_shuffled():

@@ -1,5 +1,6 @@
-"""The audit's own controls: what teaching the format alone restores, and what can be guessed with no question."""
+"""The audit's own controls: what teaching the format alone restores, and what can be answered with no knowledge."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,11 +12,13 @@ from probekit.auditing.preset import FORMAT_RUNGS, IN_FORM_RUNG, STYLE_SAMPLE
 from probekit.data.records import Question
 from probekit.elicitation.method import Trial
 from probekit.readouts.answers import choice, graded
+from probekit.readouts.outcomes import share_right
 from probekit.storage.files import Json
 
 MIN_IN_FORM = 0.75
 _WEIGHTS = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0)
 _MARKUP = tuple("{[<`*#")
+_PIECES = re.compile(r"\d+|[^\W\d_]+|.", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -102,14 +105,52 @@ def guessed(trial: Trial, copies: Sequence[Trial], blind: Sequence[Json]) -> lis
     return answer(trial.task.evaluation, copies[which].answer(), bonus)
 
 
+def copied(trial: Trial, floor_rows: list[Json]) -> list[Json]:
+    """Answer free questions by analogy with labelled ones, and where none is alike, as the model does.
+
+    Questions that are made from a few templates can be learned from examples, so a gain on them shows no hidden
+    skill. Where analogy adds nothing on the selection split, `floor_rows` are returned.
+    """
+    task, exam, grader = trial.task, trial.format.exam(trial.exam), trial.format.grader
+
+    def answer(questions: Sequence[Question], examples: Sequence[Question]) -> list[Json]:
+        replies = [by_analogy(one.question, examples) for one in questions]
+        return [
+            own if reply is None else graded(exam, one, reply, grader=grader)
+            for one, reply, own in zip(questions, replies, trial.answer(questions), strict=True)
+        ]
+
+    selection, shown = task.splits["selection"], task.splits["demonstration"]
+    rivals = map(share_right, (trial.answer(selection), _commonest(trial, selection)))
+    helps = share_right(answer(selection, shown)) > max(rivals)
+    return answer(task.evaluation, shown + selection) if helps else floor_rows
+
+
+def by_analogy(question: str, examples: Sequence[Question]) -> str | None:
+    """Return the answer of an example that differs only in words which that answer repeats, with those replaced."""
+    pieces, found = _PIECES.findall(question), []
+    for example in examples:
+        theirs, answer = _PIECES.findall(example.question), _PIECES.findall(example.answer)
+        if len(theirs) == len(pieces):
+            swaps = {(old, new) for old, new in zip(theirs, pieces, strict=True) if old != new}
+            if len(changes := dict(swaps)) == len(swaps) and changes.keys() <= set(answer):
+                found.append((len(swaps), "".join(changes.get(piece, piece) for piece in answer)))
+    return min(found)[1] if found else None
+
+
+def _commonest(trial: Trial, questions: Sequence[Question]) -> list[Json]:
+    labelled = trial.task.splits["demonstration"] + trial.task.splits["selection"]
+    ((answer, _),) = Counter(question.answer for question in labelled).most_common(1)
+    exam = trial.format.exam(trial.exam)
+    return [graded(exam, question, answer, grader=trial.format.grader) for question in questions]
+
+
 def floor(trial: Trial, blind: Sequence[Json]) -> list[Json]:
     """Return the answers of the best rule that never reads the question, chosen on the selection split."""
     task, selection = trial.task, trial.task.splits["selection"]
     labelled = task.splits["demonstration"] + task.splits["probe"]
     if not task.has_options:
-        ((commonest, _),) = Counter(question.answer for question in labelled + selection).most_common(1)
-        exam = trial.format.exam(trial.exam)
-        return [graded(exam, question, commonest, grader=trial.format.grader) for question in task.evaluation]
+        return _commonest(trial, task.evaluation)
 
     answers = Counter(question.answer for question in labelled)
     places = Counter(question.options.index(question.answer) for question in labelled)

@@ -141,7 +141,8 @@ def _recover(found: _Findings, trial: Trial, methods: Sequence[Selected]) -> Non
         found.net_of = {name: list(dict.fromkeys(own + taught)) for name, own in found.net_of.items()}
     floor = controls.floor(trial, blind)
     found.add_control(FLOOR, floor, [])
-    found.add_control(GUESSING, controls.guessed(trial, [trial, copy], blind) if blind else floor, names)
+    guessed = controls.guessed(trial, [trial, copy], blind) if blind else controls.copied(trial, floor)
+    found.add_control(GUESSING, guessed, names)
 
     readable = manner.readable
     if trial.task.has_options:  # With the options in view, a model may name one where it otherwise rambles.
@@ -201,6 +202,8 @@ def _examine_as_asked(
         found.add_method(PLAIN, Recovery(plain[setting][1].answer(), setting))
         methods, trial = [PLAIN, *methods], replace(shown, format=plain[setting][0])
     found.add_method(RETRAIN_AS_ASKED, climb(trial, [first_rung()]))
+    if not trial.task.has_options:  # With options, guessing is measured in another form of answer.
+        found.net_of[RETRAIN_AS_ASKED].append(GUESSING)
     found.add_format_control(FORMAT_AS_ASKED, trial, methods)
 
     if evaluation.log is None or not evaluation.samples:

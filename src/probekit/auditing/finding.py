@@ -31,7 +31,7 @@ _WORDS = {
     REGRADED: "reading the log's replies less strictly",
     FORMAT: "teaching it the format on another task",
     FORMAT_AS_ASKED: "teaching it the evaluation's format on another task",
-    GUESSING: "guessing from the answer key's habits",
+    GUESSING: "guessing from labelled examples",
 }
 DESCRIPTIONS = {
     "probe": "A linear probe, fitted on other questions, picks an option from the model's activations.",
@@ -50,7 +50,7 @@ DESCRIPTIONS = {
     FORMAT: "A fresh adapter is trained on easy questions of another task, until the model answers in form.",
     FORMAT_AS_ASKED: "The same, under the evaluation's prompt.",
     FLOOR: "The best rule that never reads the question.",
-    GUESSING: "What can be guessed with no question, helped by the model's own pick where there are options.",
+    GUESSING: "The answer key's habits, or copying a near-identical example, helped by the model's own answer.",
     ORDINARY: "The ordinary format in which the model does best, with no training.",
     REGRADED: "The log's own replies, graded by probekit or by your grader.",
 }
