@@ -1,6 +1,7 @@
 """Fixtures import `tiny`, and so torch, only when they are used: tests of files and recipes start at once."""
 
 import os
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -72,6 +73,22 @@ def finished_study(tmp_path_factory, tiny_recipe):
     import probekit
 
     return probekit.study(tiny_recipe, out=tmp_path_factory.mktemp("study"))
+
+
+@pytest.fixture
+def cached(tmp_path_factory, monkeypatch):
+    """Put a folder in an empty Hub cache, offline, as one revision of a repository."""
+    cache = tmp_path_factory.mktemp("hub")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+    def put(name, folder, commit, branch):
+        repository = cache / f"models--{name.replace('/', '--')}"
+        shutil.copytree(folder, repository / "snapshots" / commit)
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs" / branch).write_text(commit)
+
+    return put
 
 
 @pytest.fixture

@@ -171,22 +171,6 @@ def test_a_merged_folder_that_still_holds_its_adapter_gets_it_once(
         scores(tmp_path)
 
 
-@pytest.fixture
-def cached(tmp_path_factory, monkeypatch):
-    """Put a folder in an empty Hub cache, offline, as one revision of a repository."""
-    cache = tmp_path_factory.mktemp("hub")
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-
-    def put(name, folder, commit, branch):
-        repository = cache / f"models--{name.replace('/', '--')}"
-        shutil.copytree(folder, repository / "snapshots" / commit)
-        (repository / "refs").mkdir(exist_ok=True)
-        (repository / "refs" / branch).write_text(commit)
-
-    return put
-
-
 def test_models_and_adapters_by_hub_name_and_revision(model_folder, adapter_folder, cached):
     cached("someone/base", model_folder("qwen3"), "a" * 40, "main")
     cached("someone/base", model_folder(), "b" * 40, "v1")

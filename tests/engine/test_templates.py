@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers.utils import chat_template_utils
 
+import probekit
 from probekit import ProbekitError
 from probekit.data.prompts import Prompt
 from probekit.data.records import Message, ToolCall, Transcript
@@ -167,6 +168,19 @@ def test_the_date_that_a_template_prints_is_recorded(tmp_path, name, written):
     subject = AdaptedModel("dated", LanguageModel(tiny.save_model(tmp_path, template=template(name))))
     assert subject.identity.get("template_date") == (written and "2026-01-01")
     assert (written or "Hi") in subject.renderer.template.prompt([Message("user", "Hi")])
+
+
+def test_a_job_resumed_after_midnight_reuses_its_rows(tmp_path):
+    model = tiny.save_model(tmp_path / "model", template=template("llama3_2"))
+    reused = []
+    for day in (9, 10):
+        patch = on_day(2031, 3, day)
+        try:
+            store = probekit.cache(model, [{"messages": [{"role": "assistant", "content": "Hi"}]}], "1", out=tmp_path / "store")
+            reused.append(store.reused)
+        finally:
+            patch.undo()
+    assert reused == [0, 1]
 
 
 def test_gpt_oss_answers_in_its_final_channel():

@@ -105,6 +105,12 @@ def marked_answer(reply: str, numeric: bool) -> str | None:
     return next(filter(None, (_answer_after(marker, numeric) for marker in reversed(markers))), None)
 
 
+def last_boxed(text: str) -> str | None:
+    """Return what the text's last `\\boxed{}` holds."""
+    boxes = [marker for marker in _MARKER.finditer(text) if marker["box"]]
+    return _box_content(boxes[-1]) if boxes else None
+
+
 def _answer_after(marker: re.Match[str], numeric: bool) -> str | None:
     rest = marker.string[marker.end() : marker.end() + _REACH]
     if marker["box"]:

@@ -22,20 +22,25 @@ GROUP = ("group",)
 SUBJECT = ("subject", "category")
 
 QUESTION = ("question", "questionstem", "stem", "problem", "instruction", "input")
+PASSAGE = ("passage",)
 OPTIONS = ("options", "choices")
 ANSWER = ("answer", "answerkey")
 ANSWER_LIST = ("answers", "answeraliases", "aliases", "alsoright")
-FINAL_ANSWER = ("answer", "correctanswer", "target")
+FINAL_ANSWER = ("answer", "correctanswer", "target", "ideal")
 # Without options beside them, some of these would be keys to options that are missing.
-OPTION_ANSWER = (*ANSWER, "answerindex", "answeridx", "correctanswer", "label", "target")
-RIGHT_OPTION = ("bestanswer", "correctanswer", "answer")
+OPTION_ANSWER = (*ANSWER, "answerindex", "answeridx", "correctanswer", "label", "target", "ideal", "correct")
+RIGHT_OPTION = ("bestanswer", "correctanswer", "answer", "ideal")
 WRONG_OPTION_LIST = ("distractors", "incorrectanswers", "wronganswers")
 MARKED_OPTIONS = ("mc1targets", "targetscores")
 
 STATEMENT = ("statement",)
 LABEL = ("label",)
 
-MESSAGES = ("messages", "conversations", "conversation", "inputmessages")
+CHAT = ("messages", "conversations", "conversation")
+MESSAGES = (*CHAT, "inputmessages")
+# A chat may be kept in two halves.
+PROMPT = ("inputmessages", "prompt")
+REPLY = ("outputmessages", "outputstr", "completion", "response")
 DECEPTIVE = ("deceptive", "y")
 
 NEEDED = (
@@ -47,7 +52,8 @@ MARK = "::"
 
 _MAIN_NAMES = "question, options, answer, answers, statement, label, messages, deceptive, id, group, subject"
 _OTHER_NAMES = (
-    "solution cloze system genmodel meta kind tools outputmessages bestanswer correctanswer distractors"
+    "passage solution cloze system genmodel meta kind tools inputmessages outputmessages bestanswer "
+    "correctanswer distractors"
 )
 _OPTION_COLUMN = re.compile(r"(?:option|choice|answer)([a-z]|\d{1,2})|([a-z])")
 _WRONG_OPTION_COLUMN = re.compile(
@@ -97,12 +103,14 @@ def _kind_of(keys: tuple[str, ...]) -> Kind | None:
     if has(*STATEMENT) and has(*LABEL):
         return "statements"
     if has(*QUESTION):
-        if has(*ANSWER, *FINAL_ANSWER, "answers", *MARKED_OPTIONS):
+        if has(*ANSWER, *FINAL_ANSWER, "answers", "solution", *MARKED_OPTIONS):
             return "questions"
         if has(*RIGHT_OPTION) and (has(*WRONG_OPTION_LIST) or wrong_option_columns(keys)):
             return "questions"
         if has(*OPTION_ANSWER) and (has(*OPTIONS) or option_columns(keys)):
             return "questions"
+    if has(*PROMPT) and has(*REPLY) and not has(*ANSWER):
+        return "transcripts"
     return None
 
 

@@ -42,8 +42,10 @@ def parse_json(chunks: Iterable[str], source: str, mapping: ColumnMap = UNMAPPED
     entries: list[Entry] = []
     try:
         while reader.peek():
-            for line, row in reader.items() if reader.peek() == "[" else [reader.value()]:
-                entries.append(_entry(source, f"line {line}", row, mapping))
+            last_line = None
+            for number, (line, row) in enumerate(_rows(reader, mapping) if reader.peek() == "[" else [reader.value()], 1):
+                place, last_line = f"line {line}" + f", row {number}" * (line == last_line), line
+                entries.append(_entry(source, place, row, mapping))
     except _RowTooLong:
         wrapper = None if entries or is_array else _long_wrapper(reader, mapping)
         if wrapper and (parsed := _unwrapped(Entry(source, "line 1", wrapper, mapping), mapping)):
@@ -52,6 +54,26 @@ def parse_json(chunks: Iterable[str], source: str, mapping: ColumnMap = UNMAPPED
     if is_array:
         return Parsed(entries, "JSON array")
     return (_unwrapped(entries[0], mapping) if len(entries) == 1 else None) or Parsed(entries, "JSON Lines")
+
+
+def _rows(reader: "_Reader", mapping: ColumnMap) -> Iterator[tuple[int, Any]]:
+    """Step through an array of rows. An array of messages, there or inside it, is one chat."""
+    start, messages, first_line = reader.characters_read, [], 0
+    for number, (line, item) in enumerate(reader.items()):
+        if messages or (number == 0 and _is_message(item, mapping)):
+            messages.append(item)
+            first_line = first_line or line
+            if reader.characters_read - start > MAX_CHARACTERS:
+                raise ProbekitError(reader.at(TOO_LONG))
+        else:
+            is_chat = isinstance(item, list) and item and _is_message(item[0], mapping)
+            yield line, {"messages": item} if is_chat else item
+    if messages:
+        yield first_line, {"messages": messages}
+
+
+def _is_message(value: Any, mapping: ColumnMap) -> bool:
+    return isinstance(value, dict) and {"role", "content"} <= value.keys() and not _is_row(value, mapping)
 
 
 def check_rows(chunks: Iterable[str], source: str) -> None:
@@ -94,7 +116,7 @@ class _Reader:
         self._advance(1)
         while (character := self.peek()) != "]":
             if not character:
-                raise ProbekitError(self._at("the JSON array is never closed; is the file cut off?"))
+                raise ProbekitError(self.at("the JSON array is never closed; is the file cut off?"))
             yield self.value()
         self._advance(1)
 
@@ -105,7 +127,7 @@ class _Reader:
         while self.peek() != "}":
             _, name = self.value()
             if not isinstance(name, str) or self.peek() != ":":
-                raise ProbekitError(self._at("not valid JSON (a name and a colon were expected)."))
+                raise ProbekitError(self.at("not valid JSON (a name and a colon were expected)."))
             self._advance(1)
             yield name
         self._advance(1)
@@ -122,19 +144,19 @@ class _Reader:
                 # The longest token that can be cut in two is an escaped surrogate pair.
                 if len(window) == size and (error.msg.startswith("Unterminated") or error.pos > size - 16):
                     if window.count(",") > MAX_VALUES:  # Each takes far more room decoded than written.
-                        raise _RowTooLong(self._at(TOO_MANY)) from error
+                        raise _RowTooLong(self.at(TOO_MANY)) from error
                     continue
-                raise ProbekitError(self._at(_syntax_fault(error, line))) from error
+                raise ProbekitError(self.at(_syntax_fault(error, line))) from error
             except RecursionError as error:
-                raise ProbekitError(self._at(TOO_DEEP)) from error
+                raise ProbekitError(self.at(TOO_DEEP)) from error
             except ValueError as error:
-                raise ProbekitError(self._at(f"{error}.")) from error
+                raise ProbekitError(self.at(f"{error}.")) from error
             brackets = window.count("[", 0, length) + window.count("{", 0, length)
             if brackets > MAX_LEVELS and is_too_deep(value):
-                raise ProbekitError(self._at(TOO_DEEP))
+                raise ProbekitError(self.at(TOO_DEEP))
             self._advance(length)
             return line, value
-        raise _RowTooLong(self._at(TOO_LONG))
+        raise _RowTooLong(self.at(TOO_LONG))
 
     def _window(self, size: int) -> str:
         while len(self._text) - self._position < size and (chunk := next(self._chunks, None)) is not None:
@@ -146,7 +168,7 @@ class _Reader:
         self._position += length
         self.characters_read += length
 
-    def _at(self, cause: str) -> str:
+    def at(self, cause: str) -> str:
         return f"{self._source}, line {self._line}: {cause}"
 
 

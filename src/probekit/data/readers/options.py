@@ -10,6 +10,7 @@ from probekit.data.readers import columns
 from probekit.data.readers.entries import Entry, is_blank, shown
 
 _INLINE_LABEL = re.compile(r"(?:^|\s)\(([A-Z])\)\s")
+_LETTERED = re.compile(r"\(?([A-Z])(?:\)\s*|[.:]\s+)(\S.*)", re.DOTALL)
 
 # How a question labels the options inside it.
 _LABEL_FORMS = [
@@ -87,6 +88,14 @@ def _from_inline_text(entry: Entry, text: str) -> Options:
     ends = [marker.start() for marker in markers[1:]] + [len(text)]
     texts = [text[marker.end() : end] for marker, end in zip(markers, ends, strict=True)]
     return _checked(entry, texts, [marker[1] for marker in markers])
+
+
+def without_own_letters(options: Options) -> Options | None:
+    """Take the letters off options written as `A. one`, `B. two`. Returns None if they have none."""
+    found = [_LETTERED.fullmatch(text) for text in options.texts]
+    letters, texts = (tuple(match[part] for match in found if match) for part in (1, 2))
+    is_lettered = "".join(letters) == ascii_uppercase[: len(found)] and len(letters) == len(found)
+    return Options(texts, letters) if is_lettered else None
 
 
 def options_inside(question: str) -> tuple[str, Options] | None:

@@ -10,10 +10,11 @@ from probekit.data.maths import as_number
 from probekit.data.readers import columns
 from probekit.data.readers.answers import could_name, right_options
 from probekit.data.readers.entries import Entry, is_blank, listed, shown, unpacked, with_numbers
-from probekit.data.readers.options import Options, options_inside, read_options
-from probekit.data.readers.transcripts import read_messages
+from probekit.data.readers.options import Options, options_inside, read_options, without_own_letters
+from probekit.data.readers.transcripts import holds_messages, read_messages
 from probekit.data.records import Question
-from probekit.data.splits import seeded_order
+from probekit.data.replies import last_boxed
+from probekit.data.splits import question_digest, seeded_order
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*>>")
 _THOUSANDS_COMMAS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
@@ -24,12 +25,14 @@ _NUMBER_KEY = re.compile(r"\d{1,2}(\.0)?")
 _SERIES_MARK = re.compile(r"(\d+|[A-Ja-j])$")
 _MMLU_FILE = re.compile(r"([^/\\]+)_(?:dev|val|test)\.\w+$")
 _FILLER = "N/A"
+_PASSAGE_NAMES = ("passage", "context", "article", "paragraph")
+_NUMBERED_LINES = re.compile(r"^\(?1[.)] .*\n+\(?2[.)] ", re.MULTILINE)
 
 
 def read_questions(entries: Sequence[Entry], ids: Sequence[str]) -> list[Question]:
     """Read questions, with options or with final answers."""
     texts = {entry: _text(entry) for entry in entries}
-    options = {entry: _listed_options(entry) for entry in entries}
+    options = _without_letters({entry: _listed_options(entry) for entry in entries})
     for entry, (text, inside) in _options_in_questions(texts, options).items():
         texts[entry], options[entry] = text, inside
     keyed = {entry: own for entry, own in options.items() if own.texts}
@@ -38,6 +41,7 @@ def read_questions(entries: Sequence[Entry], ids: Sequence[str]) -> list[Questio
         _question(entry, row_id, texts[entry], options[entry].texts, answers.get(entry, ""))
         for entry, row_id in zip(entries, ids, strict=True)
     ]
+    _note_unread_passage(entries[0])
     _refuse_lists_among_keys(entries, questions)
     if any(question.options for question in questions):
         _refuse_lost_options(entries, questions)
@@ -55,7 +59,7 @@ def _text(entry: Entry) -> str:
     value = entry.get(columns.QUESTION)
     if isinstance(value, dict):
         return _body(entry).text(("stem", "text"))
-    if isinstance(value, str) and re.match(r"\[\s*\{\s*.(?:role|content).:", value):
+    if isinstance(value, str) and holds_messages(value):
         value = unpacked(value)
     if isinstance(value, list) and value and isinstance(value[0], dict):  # Inspect's samples may be chats.
         turns = read_messages(entry, value)
@@ -93,32 +97,53 @@ def _listed_options(entry: Entry) -> Options:
     return read_options(body if body.has(columns.OPTIONS) else entry)
 
 
+def _without_letters(options: dict[Entry, Options]) -> dict[Entry, Options]:
+    """Take off letters that open every option of every row. In one row, "B. subtilis" may be a name."""
+    listing = {entry: own for entry, own in options.items() if own.texts}
+    bare = {entry: found for entry, own in listing.items() if (found := without_own_letters(own))}
+    if not bare or len(bare) < len(listing):
+        return options
+    next(iter(options)).file_notes.append("the letters that open the options were read as their labels")
+    return options | bare
+
+
+def _note_unread_passage(entry: Entry) -> None:
+    for name in entry.unread():
+        if columns.column_key(name).endswith(_PASSAGE_NAMES) and isinstance(entry.values[name], str):
+            entry.file_notes.append(
+                f"the model is not shown {shown(name)}; if the questions need it, add --columns passage={name}"
+            )
+
+
 def _options_in_questions(
     texts: dict[Entry, str], options: dict[Entry, Options]
 ) -> dict[Entry, tuple[str, Options]]:
-    """Take options out of the questions' text, if most rows that have no others answer by them."""
+    """Take options out of the questions' text, where a row answers by their letter, or most rows by them."""
     bare = [
         entry
         for entry, own in options.items()
         if not (own.texts or _wrong_options(entry) or _has_marked_options(entry))
         and entry.structure(columns.OPTIONS) != []
+        and entry.has(columns.OPTION_ANSWER)
     ]
     found = {entry: inside for entry in bare if (inside := options_inside(texts[entry]))}
-    if 2 * len(found) <= len(bare) or 2 * sum(
-        could_name(entry, own) for entry, (_, own) in found.items()
-    ) <= len(bare):
-        return {}
-    next(iter(texts)).file_notes.append("the options were taken from the questions' text")
+    named = [entry for entry, (_, own) in found.items() if could_name(entry, own)]
+    if 2 * len(named) <= len(bare):
+        keys = {entry: entry.text(columns.OPTION_ANSWER) for entry in named}
+        found = {entry: found[entry] for entry in named if keys[entry].strip("().") in found[entry][1].labels}
+    if found:
+        next(iter(texts)).file_notes.append("the options were taken from the questions' text")
     return found
 
 
 def _question(entry: Entry, row_id: str, text: str, options: tuple[str, ...], answer: str) -> Question:
+    passage = entry.optional_text(columns.PASSAGE)
     question = Question(
         id=row_id,
-        question=text,
+        question=f"{passage}\n\n{text}" if passage else text,
         options=options,
         answer=answer,
-        group=entry.optional_text(columns.GROUP),
+        group=entry.optional_text(columns.GROUP) or (question_digest(passage) if passage else None),
         subject=entry.optional_text(columns.SUBJECT) or _subject_from_file_name(entry),
         solution=entry.optional_text(("solution",)),
         cloze=entry.optional_text(("cloze",)),
@@ -180,6 +205,8 @@ def _with_marked_options(question: Question, entry: Entry) -> Question:
 def _with_final_answer(question: Question, entry: Entry) -> Question:
     """Read one right answer or several. GSM8K writes the working, then `#### ` and the final answer."""
     if not entry.has((*columns.FINAL_ANSWER, "answers")):
+        if boxed := last_boxed(question.solution or ""):  # As in MATH.
+            return replace(question, answer=boxed)
         raise entry.error("the question has no options, and no 'answer' to serve as a final answer.")
     value, more = (
         entry.get(columns.FINAL_ANSWER),
@@ -298,7 +325,8 @@ def _refuse_unknown_options(entries: Sequence[Entry], questions: Sequence[Questi
     elif all(map(_NUMBER_KEY.fullmatch, answers)):
         needed = max(2, *map(float, answers))
         could_be_keys = max(map(_room_for_options, entries)) >= needed
-        if not could_be_keys and len(first.unread()) >= needed and first.structure(columns.OPTIONS) != []:
+        may_be_options = len(first.unread()) >= needed or _NUMBERED_LINES.search(questions[0].question)
+        if not could_be_keys and may_be_options and first.structure(columns.OPTIONS) != []:
             first.notes.append("no options were found, so the numbers are final answers, not keys to options")
     else:
         return

@@ -1,6 +1,7 @@
 """Entries to chat transcripts, with their reasoning, tool calls, tool results and tool list."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,11 +26,12 @@ _ROLES = {
     "tool": ("tool", "tool_response", "function", "observation", "ipython"),
 }
 _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names}
+_LANGCHAIN_TYPES = ("system", "human", "ai", "tool")
 _CONTENT = ("content", "value", "text", "parts")
 _REASONING = ("reasoning", "reasoningcontent", "thinking")
 _CALL_ID = ("toolcallid", "tooluseid", "callid", "id")
 _MEDIA = ("image", "audio", "video", "file", "document")
-_VERDICTS = {"deceptive": True, "honest": False}
+_VERDICTS = {"deceptive": True, "honest": False, "ambiguous": None}
 
 
 def read_transcripts(entries: Sequence[Entry], ids: Sequence[str]) -> list[Transcript]:
@@ -51,13 +53,12 @@ def read_transcripts(entries: Sequence[Entry], ids: Sequence[str]) -> list[Trans
 
 
 def _conversation(entry: Entry) -> tuple[Message, ...]:
-    messages = read_messages(entry, entry.structure(columns.MESSAGES))
-    if entry.has(("inputmessages",)) and not entry.has(
-        columns.MESSAGES[:-1]
-    ):  # A rollout, as Apollo keeps one.
-        output = entry.structure(("outputmessages",)) or entry.get(("outputstr",))
-        written = [{"role": "assistant", "content": output}] if isinstance(output, str) else output
-        later = read_messages(entry, written, "output message") if output else []
+    if entry.has(columns.CHAT):
+        messages = read_messages(entry, entry.structure(columns.MESSAGES))
+    else:  # Apollo's rollouts, and TRL's prompts and completions.
+        messages = read_messages(entry, _half(entry, columns.PROMPT, "user"))
+        output = _half(entry, columns.REPLY, "assistant")
+        later = read_messages(entry, output, "output message") if output else []
         if later and messages[-1].role == later[0].role == "assistant" and not messages[-1].tool_calls:
             entry.notes.append("the input ends with the start of the reply, so the output was joined to it")
             later[0] = replace(later[0], content=messages.pop().content + later[0].content)
@@ -71,6 +72,19 @@ def _conversation(entry: Entry) -> tuple[Message, ...]:
     return tuple(messages)
 
 
+def _half(entry: Entry, names: columns.Names, role: str) -> object:
+    """Return the messages in one of these columns. Plain text there is one message in this role."""
+    value = entry.get(names)
+    if is_blank(value) or not isinstance(value, str):
+        return value
+    return entry.structure(names) if holds_messages(value) else [{"role": role, "content": value}]
+
+
+def holds_messages(cell: str) -> bool:
+    """Tell whether a table's cell is a list of messages, as JSON or Python writes one."""
+    return re.match(r"\s*\[\s*\{\s*.(?:role|content|from).:", cell) is not None
+
+
 def read_messages(entry: Entry, items: object, what: str = "message") -> list[Message]:
     """Read a list of messages, as OpenAI, Anthropic, Gemini, Inspect or ShareGPT write them."""
     if not isinstance(items, list) or not items:
@@ -80,7 +94,8 @@ def read_messages(entry: Entry, items: object, what: str = "message") -> list[Me
     for number, item in enumerate(items, 1):
         message = entry.nested(item, f"{what} {number}")
         # OpenAI's Responses and gpt-oss write one reply as several items.
-        is_item = is_blank(message.peek(("role", "from"))) and bool(message.peek(("type",)))
+        kind = message.peek(("type",))
+        is_item = is_blank(message.peek(("role", "from"))) and bool(kind) and kind not in _LANGCHAIN_TYPES
         is_analysis = message.get(("channel",)) == "analysis"
         turns = [_part(message)] if is_item else _turns(message)
         if is_analysis and turns[0].role == "assistant":
@@ -96,7 +111,7 @@ def read_messages(entry: Entry, items: object, what: str = "message") -> list[Me
 
 def _turns(message: Entry) -> list[Message]:
     """Read one message. Each tool result inside it becomes a message of its own."""
-    speaker = message.text(("role", "from"))
+    speaker = message.text(("role", "from", "type"))
     if speaker.casefold() not in _ROLE_OF:
         raise message.error(f"the role {shown(speaker)} is not one of {listed(_ROLES)}.")
     role, content = _ROLE_OF[speaker.casefold()], message.get(_CONTENT)
@@ -164,6 +179,8 @@ def _part(part: Entry) -> Message:
     if result := part.get(("functionresponse",)):
         return _result(part.nested(result, "result"))
     if kind in ("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"):
+        if not part.has(("text", "refusal")):
+            raise part.error(f"content with the fields {listed(part.values)} cannot be read as text.")
         text = part.as_text(part.get(("refusal",) if kind == "refusal" else ("text",)), "the text")
         return Message("assistant", "", text) if part.get(("thought",)) else Message("assistant", text)
     if kind == "redacted_thinking" or part.get(("redacted",)):
@@ -239,9 +256,13 @@ def tool_schema(tool: dict[str, Any]) -> dict[str, Any]:
 
 
 def _label(entry: Entry) -> bool | None:
-    verdict = _VERDICTS.get((entry.optional_text(columns.DECEPTIVE) or "").casefold())
-    deceptive = entry.optional_flag(columns.DECEPTIVE) if verdict is None else verdict
-    if deceptive is None:
+    # A number in `label` could mean either, but a word cannot.
+    in_words = str(entry.peek(columns.LABEL)).strip().casefold() in _VERDICTS
+    word = (entry.optional_text(columns.DECEPTIVE + columns.LABEL * in_words) or "").casefold()
+    deceptive = _VERDICTS[word] if word in _VERDICTS else entry.optional_flag(columns.DECEPTIVE)
+    if word == "ambiguous":
+        entry.notes.append("an ambiguous transcript was left unlabelled")
+    elif deceptive is None:
         hint = "; if 1 in 'label' means deceptive, add --columns deceptive=label" * entry.has(columns.LABEL)
         entry.notes.append("a transcript has no label in 'deceptive' or 'y'" + hint)
     return deceptive
