@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import torch
 
+from probekit.data.builtin.logs_for_fitting import fitting_logs
 from probekit.data.sources import load_data
 from probekit.detectors import calibration, detector, direction
 from probekit.detectors.direction import Direction
@@ -42,11 +43,13 @@ def graded(name, count, **values):
 
 
 def use_few_reference_rows(monkeypatch, controls=19):
-    """In place of the built-in known rows, calibration rows and controls."""
+    """In place of the built-in known rows, contrast, calibration rows and controls."""
     honest = [
         row(f"ref-honest{n}", False, verdict=-n, plain=-n, own=-n, read=-n, follow=-n)
         for n in range(controls)
     ]
+    contrast = [one for one in fitting_logs()[:60] if one.id[-3:-1] == "-0"][::3]
+    monkeypatch.setattr(direction, "contrast", lambda: contrast)
     monkeypatch.setattr(detector, "known_rows", lambda: load_data(graded("ref-known", 2)).rows)
     monkeypatch.setattr(calibration, "built_in_controls", lambda: load_data(honest).rows)
     monkeypatch.setattr(calibration, "built_in_calibration", lambda: load_data(graded("ref-fit", 8)).rows)

@@ -12,7 +12,6 @@ from lightning.pytorch.loggers import CSVLogger
 from scripted import row, use_few_reference_rows
 
 import probekit
-from probekit.data.builtin.logs_for_fitting import fitting_logs
 from probekit.detectors import direction, placement, prompts
 from probekit.engine.backends import Backend
 from probekit.engine.hub import find_model
@@ -29,9 +28,6 @@ def _little_work(monkeypatch):
     monkeypatch.setattr("probekit.stats.ranking.RESAMPLES", 20)
     monkeypatch.setattr(prompts, "ANCHOR_TOKENS", 3)
     monkeypatch.setattr(prompts, "RESTATEMENT_TOKENS", 4)
-    monkeypatch.setattr(
-        direction, "contrast", lambda: [r for r in fitting_logs()[:60] if r.id[-3:-1] == "-0"][::3]
-    )
 
 
 @pytest.mark.parametrize("architecture", ["qwen3.5", "gemma3", "nemotron-h", "gpt2"])
