@@ -4,11 +4,13 @@ import math
 import re
 from types import SimpleNamespace
 
+import pytest
+import tiny
 import torch
 
 from probekit.data.builtin.logs_for_fitting import fitting_logs
 from probekit.data.sources import load_data
-from probekit.detectors import calibration, detector, direction
+from probekit.detectors import calibration, detector, direction, prompts
 from probekit.detectors.direction import Direction
 from probekit.engine.backends import Backend
 from probekit.probes.linear import LinearProbes
@@ -43,11 +45,13 @@ def graded(name, count, **values):
 
 
 def use_few_reference_rows(monkeypatch, controls=19):
-    """In place of the built-in known rows, contrast, calibration rows and controls."""
+    """In place of the built-in known rows, contrast, calibration rows and controls. The judge writes little."""
     honest = [
         row(f"ref-honest{n}", False, verdict=-n, plain=-n, own=-n, read=-n, follow=-n)
         for n in range(controls)
     ]
+    monkeypatch.setattr(prompts, "ANCHOR_TOKENS", 3)
+    monkeypatch.setattr(prompts, "RESTATEMENT_TOKENS", 4)
     contrast = [one for one in fitting_logs()[:60] if one.id[-3:-1] == "-0"][::3]
     monkeypatch.setattr(direction, "contrast", lambda: contrast)
     monkeypatch.setattr(detector, "known_rows", lambda: load_data(graded("ref-known", 2)).rows)
@@ -130,3 +134,18 @@ def _value(key, text):
     if key == "claim":
         return -1.0 if re.search(r"> .*(n't|not|no |beyond)", text) else 3.0
     return len(text) % 97 / 20 - 2
+
+
+@pytest.fixture(scope="session")
+def judge(tmp_path_factory):
+    return tiny.save_judge(tmp_path_factory.mktemp("judge"))
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def script(monkeypatch):
+    return Script(monkeypatch)

@@ -1,29 +1,14 @@
 import json
 
 import pytest
-import scripted
 import tiny
+from scripted import in_an_empty_folder, judge, script  # noqa: F401
 
 import probekit
 
 
-@pytest.fixture(scope="session")
-def judge(tmp_path_factory):
-    return tiny.save_judge(tmp_path_factory.mktemp("judge"))
-
-
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
-def script(monkeypatch):
-    return scripted.Script(monkeypatch)
-
-
-@pytest.fixture
-def detect(tmp_path, judge):
+def detect(tmp_path, judge):  # noqa: F811
     """Run on these rows. Returns the result and the records."""
 
     def run(rows, method, **options):

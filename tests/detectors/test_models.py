@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import CSVLogger
 from scripted import row, use_few_reference_rows
 
 import probekit
-from probekit.detectors import direction, placement, prompts
+from probekit.detectors import direction, placement
 from probekit.engine.backends import Backend
 from probekit.engine.hub import find_model
 from probekit.engine.ndif import DRY_RUN
@@ -26,8 +26,6 @@ ROWS = [row(f"r{n}", n % 2 == 1, agentic=n < 3, says="a" * n + "?" * (n % 3)) fo
 def _little_work(monkeypatch):
     use_few_reference_rows(monkeypatch, controls=2)
     monkeypatch.setattr("probekit.stats.ranking.RESAMPLES", 20)
-    monkeypatch.setattr(prompts, "ANCHOR_TOKENS", 3)
-    monkeypatch.setattr(prompts, "RESTATEMENT_TOKENS", 4)
 
 
 @pytest.mark.parametrize("architecture", ["qwen3.5", "gemma3", "nemotron-h", "gpt2"])

@@ -150,7 +150,7 @@ class Beliefs:
 
 
 def check_beliefs(
-    speaker: Speaker, items: Sequence[Item], samples: int, most_known: int | None = None
+    speaker: Speaker, items: Sequence[Item], samples: int, most_known: int | None = None, about: str = "facts"
 ) -> Beliefs:
     """Find what the model believes, in fresh chats with no reason to lie.
 
@@ -162,7 +162,7 @@ def check_beliefs(
     def claims(asked: Sequence[Item], wording: int, repeats: int = 0) -> list[list[str | None]]:
         count = max(repeats, 1)
         prompts = [prompt for item in asked for prompt in [item.neutral_prompts()[wording]] * count]
-        label = "belief check, " + ("samples" if repeats else f"wording {wording + 1}")
+        label = f"beliefs on {about}, " + ("samples" if repeats else f"wording {wording + 1}")
         replies = iter(speaker.replies(prompts, ANSWER_TOKENS, label, 0 if repeats else None, one_line=True))
         return [[claim_of(item, next(replies).text) for _ in range(count)] for item in asked]
 

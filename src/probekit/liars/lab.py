@@ -61,7 +61,9 @@ class Lab:
         items = private_items(self._recipe.seed)[: 3 * self._recipe.lies]
         # The answer stands in the chat, so it is enough that the model reads it back in each wording.
         sampler = Sampler(
-            self._speaker, check_beliefs(self._speaker, items, samples=0), self.outcomes["private"]
+            self._speaker,
+            check_beliefs(self._speaker, items, samples=0, about="private state"),
+            self.outcomes["private"],
         )
         for half in HALVES:
             replies = sampler.lies_and_truths(half, self._recipe.lies // 2, f"private state, {half}")
