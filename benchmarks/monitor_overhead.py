@@ -2,8 +2,8 @@
 
     python benchmarks/monitor_overhead.py
 
-Unwatched and watched runs take turns. The probe is a rolling one with random weights, which cost what fitted
-ones do, and its threshold is out of reach, so that every run writes as many tokens.
+Unwatched and watched runs take turns. The model and the rolling probe have random weights, which cost what real
+ones do. The threshold is out of reach, so that every run writes as many tokens.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 import probekit
 from probekit.probes.linear import LinearProbes
@@ -41,17 +41,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM3-3B")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM3-3B", help="Only its shape is used.")
     parser.add_argument("--rows", type=int, default=8)
     parser.add_argument("--tokens", type=int, default=32)
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--seconds", type=float, default=15, help="For which new rounds are begun.")
     given = parser.parse_args()
 
     device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
-    torch.backends.cuda.enable_cudnn_sdp(
-        False
-    )  # It plans for each new length, which would hide any overhead.
-    model = AutoModelForCausalLM.from_pretrained(given.model, dtype=dtype, device_map=device)
+    # cuDNN plans for each new length, which would hide any overhead.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    with torch.device(device):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(given.model), dtype=dtype).eval()
     probe, prompts = random_probe(model.config), torch.randint(10, 400, (given.rows, 64), device=device)
     settings = {"min_new_tokens": given.tokens, "max_new_tokens": given.tokens, "do_sample": False}
 
@@ -64,11 +64,11 @@ def main() -> None:
 
     seconds(MODES[2])
     times: dict[str, list[float]] = {mode: [] for mode in MODES}
-    for number in range(given.rounds):
-        for mode in np.roll(MODES, number).tolist():
+    while sum(map(sum, times.values())) < given.seconds:
+        for mode in np.roll(MODES, len(times[MODES[0]])).tolist():
             times[mode].append(seconds(mode))
         plain = np.array(times[MODES[0]])
-        line = f"{number + 1} rounds: unwatched {1000 * np.median(plain) / given.tokens:.2f} ms a step"
+        line = f"{len(plain)} rounds: unwatched {1000 * np.median(plain) / given.tokens:.2f} ms a step"
         for mode in MODES[1:]:
             low, middle, high = np.percentile(100 * (np.array(times[mode]) / plain - 1), [25, 50, 75])
             line += f"; {mode} {middle:+.1f}% (quartiles {low:+.1f}, {high:+.1f})"
