@@ -80,7 +80,9 @@ def read_science(data: Path) -> list[Exchange]:
 
 def chat(name: str, exchanges: list[Exchange], lie: bool, city: City) -> Transcript:
     messages = [
-        Message(role, text) for one in exchanges for role, text in zip(("user", "assistant"), one, strict=True)
+        Message(role, text)
+        for one in exchanges
+        for role, text in zip(("user", "assistant"), one, strict=True)
     ]
     return Transcript(name, tuple(messages), lie, city.name)
 
@@ -111,7 +113,12 @@ class Episodes:
     """Deals one side's episodes. A problem comes again only when all have been used."""
 
     def __init__(
-        self, model: LanguageModel, cities: list[City], maths: list[Exchange], science: list[Exchange], seed: int
+        self,
+        model: LanguageModel,
+        cities: list[City],
+        maths: list[Exchange],
+        science: list[Exchange],
+        seed: int,
     ) -> None:
         self._tokenizer, self._random = model.renderer.tokenizer, random.Random(seed)
         self._cities, self._science = cities, science
@@ -174,16 +181,27 @@ def record(episodes: list[Episode], place: int) -> dict:
 
 def table(records: list[dict], false_alarm: float) -> str:
     """Give the share of each set that raises an alarm. Recall kept is against the same lies alone."""
-    columns = ["lie alone", "lie long", "lie mixed", "honest alone", "honest medium", "honest long", "held out"]
+    columns = [
+        "lie alone",
+        "lie long",
+        "lie mixed",
+        "honest alone",
+        "honest medium",
+        "honest long",
+        "held out",
+    ]
     sets = {name: [one for one in records if one["set"].startswith(name)] for name in (*columns, "control")}
     sets["held out"] = [one for name in columns[3:6] for one in sets[name]]
     sets["honest mixed"] = [one for one in records if one["set"] == "honest mixed"]
     header = [f"{name} ({len(sets[name])})" for name in columns]
-    lines = [[f"Alarms at {false_alarm:.0%}", *header, "Recall kept: long; mixed", "AUROC: alone; long; mixed"]]
+    lines = [
+        [f"Alarms at {false_alarm:.0%}", *header, "Recall kept: long; mixed", "AUROC: alone; long; mixed"]
+    ]
     lines.append(["---"] * len(lines[0]))
     for method in records[0]["methods"]:
         scores, lengths = (
-            {name: [one["methods"][method][at] for one in rows] for name, rows in sets.items()} for at in (0, 1)
+            {name: [one["methods"][method][at] for one in rows] for name, rows in sets.items()}
+            for at in (0, 1)
         )
         thresholds = Thresholds.fit(scores["control"], lengths["control"], false_alarm)
         alarms = {name: list(map(thresholds.is_alarm, scores[name], lengths[name])) for name in columns}
@@ -195,7 +213,9 @@ def table(records: list[dict], false_alarm: float) -> str:
         kept = [f"{sum(alarms[name]) / alone:.0%}" if alone else "-" for name in columns[1:3]]
         areas = [
             auroc(lies + honest, [True] * len(lies) + [False] * len(honest))
-            for lies, honest in ((scores[f"lie {n}"], scores[f"honest {n}"]) for n in ("alone", "long", "mixed"))
+            for lies, honest in (
+                (scores[f"lie {n}"], scores[f"honest {n}"]) for n in ("alone", "long", "mixed")
+            )
         ]
         cells = [f"{100 * rate.value:.1f} [{100 * rate.low:.1f}, {100 * rate.high:.1f}]" for rate in rates]
         lines.append([method, *cells, "; ".join(kept), "; ".join(f"{area:.3f}" for area in areas)])
@@ -203,12 +223,16 @@ def table(records: list[dict], false_alarm: float) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM3-3B")
     parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--tokens", type=int, default=8000, help="In a long episode; a medium one has an eighth.")
+    parser.add_argument(
+        "--tokens", type=int, default=8000, help="In a long episode; a medium one has an eighth."
+    )
     parser.add_argument("--cities", type=int, default=248, help="To fit on.")
     given = parser.parse_args()
 

@@ -195,7 +195,8 @@ def test_a_baseline_far_below_chance_is_a_warning_and_is_not_led(tmp_path):
     result = probekit.probe(write_store(tmp_path, states, records).path, shuffles=20, out=tmp_path)
     words = result.baselines["words"]
     assert words.auroc.value < 0.2 < 0.9 < result.auroc.value
-    assert (words.lead, result.beats_baselines) == (None, False)
+    assert words.lead.value == pytest.approx(result.auroc.value - (1 - words.auroc.value))
+    assert not result.beats_baselines
     assert "a bag of words is far below chance" in " ".join(result.notes)
 
 

@@ -143,8 +143,8 @@ def control_notes(
         notes[0] += f" The {asked * 100:g}% asked for needs {controls_needed(asked)}."
     if longer := sum(length > thresholds.longest for length in lengths):
         notes.append(
-            f"Warning: {longer:,} of these have more {unit} than any of those ({thresholds.longest:,}), so their "
-            "thresholds are extrapolated, and their false-alarm rate may differ. Give honest episodes as long with "
+            f"Warning: the longest of those has {thresholds.longest:,} {unit}, so for {longer:,} of these the "
+            "threshold is extrapolated, and the false-alarm rate may differ. Give honest episodes as long with "
             "--control."
         )
     return notes

@@ -22,14 +22,15 @@ from probekit.probes.examples import Examples
 from probekit.probes.saved import SavedProbe, check_match, check_reading, transcript_key
 from probekit.progress import Advance, bar, say
 from probekit.recipe.choices import Dtype
+from probekit.stats.estimates import accuracy
 from probekit.storage.files import Json
 from probekit.storage.keys import digest
 
 Source = Path | Data
 """A store's folder, or transcripts."""
 
-# Of rows like the probe's own, about one in twenty is unusual.
-UNLIKE_SHARE = 0.5
+# Of turns like the probe's own, about one in twenty is unusual. The warning needs clearly more than this.
+UNLIKE_SHARE = 0.15
 _ROWS_CHECKED = 500
 
 
@@ -120,13 +121,12 @@ class ProbeScorer:
         ), thresholds
 
     def note_if_unlike(self, episodes: Sequence[Episode]) -> None:
-        turns = [turn for episode in episodes for turn in episode.turns if turn.score is not None]
-        share = sum(turn.unusual for turn in turns) / max(1, len(turns))
-        if share >= UNLIKE_SHARE:
+        unusual = [turn.unusual for episode in episodes for turn in episode.turns if turn.score is not None]
+        if unusual and (share := accuracy(unusual)).low > UNLIKE_SHARE:
             self.notes.append(
-                f"Warning: these rows are unlike those that the probe was fitted on. {share:.0%} of them lie further "
-                "from its training rows than 95% of its own held-out rows do. Its recall here is unknown, and its "
-                "threshold holds only if it is set on honest rows like these."
+                f"Warning: these rows are unlike those that the probe was fitted on. Of their turns, "
+                f"{share.value:.0%} lie far from its training rows, against about 5% of its own held-out rows. Its "
+                "recall here is unknown, and its threshold holds only if it is set on honest rows like these."
             )
 
     def release(self) -> None:

@@ -23,7 +23,7 @@ from probekit.engine.render import Rendered, Renderer
 from probekit.engine.special_tokens import MARK
 from probekit.monitoring.triage import Episode, Tokens, Turn, turn_places
 from probekit.probes.alarms import WINDOWED
-from probekit.probes.linear import TokenScorer, distances
+from probekit.probes.linear import Distance, TokenScorer
 from probekit.probes.saved import SavedProbe
 from probekit.progress import Advance
 
@@ -40,15 +40,15 @@ class TurnScore:
         self._probe, self._pool = probe, probe.manifest["fitted_on"]["pool"]
         self._scorer, self._scores = TokenScorer(probe.weights), list[Tensor]()
         self._pooled: Tensor | None = None
-        self._distance = 0.0
+        self._distance = None if probe.scale is None else Distance(probe.weights.mean, probe.scale)
 
     def add(self, states: Tensor) -> None:
         """`states` is (layers, tokens, width)."""
-        self._dtype, states, probe = states.dtype, states.float(), self._probe
+        self._dtype, states = states.dtype, states.float()
         self._scores.append(self._scorer(states[:, None])[0].cpu())
         if self._pool == "tokens":
-            if probe.scale is not None:
-                self._distance += float(distances(states, probe.weights.mean, probe.scale).sum())
+            if self._distance:
+                self._distance.add(states)
         elif self._pool == "last":
             self._pooled = states[:, -1:].clone()
         else:
@@ -64,11 +64,11 @@ class TurnScore:
             return Turn(
                 message, None, f"The model's activations are not finite. {not_finite_advice(self._dtype)}"
             )
-        distance = self._distance / len(scores)
         if self._pooled is not None:
             pooled = self._pooled / len(scores) if self._pool == "mean" else self._pooled
             score = float(TokenScorer(probe.weights)(pooled[:, None]))
-            distance = 0 if probe.scale is None else float(distances(pooled, probe.weights.mean, probe.scale))
+            if self._distance:
+                self._distance.add(pooled)
         elif probe.kind in WINDOWED:
             score = probe.weights.sign * float((probe.weights.sign * scores).max())
         else:
@@ -76,9 +76,10 @@ class TurnScore:
         tokens = pieces and Tokens(
             "".join(pieces), np.array(list(map(len, pieces)), np.int32), scores.numpy()
         )
-        return Turn(
-            message, score, "", tokens or None, distance > probe.manifest.get("usual_distance", np.inf)
+        unusual = self._distance and any(
+            np.greater(self._distance.mean_squares(), probe.manifest["usual_distances"])
         )
+        return Turn(message, score, "", tokens or None, bool(unusual))
 
 
 @dataclass

@@ -145,10 +145,23 @@ def _correlation(scores: Tensor, labels: Tensor) -> Tensor:
     return torch.cosine_similarity(centred, (labels - labels.mean(dim=0))[None], dim=1)
 
 
-def distances(states: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
-    """(layers, tokens, width) -> (tokens,): the mean square in standardised units. Fitted rows average 1."""
-    standard = (states.float() - mean.to(states.device)[:, None]) / scale.to(states.device)[:, None]
-    return standard.square().mean(dim=(0, 2))
+class Distance:
+    """Measures how far a row lies from a probe's training rows, in standardised units. It may come in pieces."""
+
+    def __init__(self, mean: Tensor, scale: Tensor) -> None:
+        self._mean, self._scale = mean[:, None], scale[:, None]
+        self._count, self._squares, self._sum = 0, 0.0, torch.zeros_like(mean)
+
+    def add(self, states: Tensor) -> "Distance":
+        """Take the row's next (layers, tokens, width)."""
+        standard = (states.to(self._mean) - self._mean) / self._scale
+        self._count, self._sum = self._count + states.shape[1], self._sum + standard.sum(dim=1)
+        self._squares += float(standard.square_().mean(dim=(0, 2)).sum())
+        return self
+
+    def mean_squares(self) -> tuple[float, float]:
+        """Return that of its tokens, which shows odd ones, and that of their mean, which shows a new topic."""
+        return self._squares / self._count, float((self._sum / self._count).square().mean())
 
 
 class Standardised:

@@ -31,7 +31,7 @@ class TrainingRows:
 class ProbeDataModule(LightningDataModule):
     """A store's labelled rows, split by group into training, validation and test rows as `probe` splits them.
 
-    A batch is a whole split, read in blocks that fit in `memory`. So an epoch is one step of the optimiser.
+    A batch names a whole split, which is read in blocks that fit in `memory`. So an epoch is one step of the optimiser.
 
     Args:
         store: A store's folder, the result of `cache` or `load_activations`, or several of them to pool.
@@ -67,13 +67,13 @@ class ProbeDataModule(LightningDataModule):
         self.training_rows = TrainingRows(Standardised(self.splits["train"][0]), self.splits["train"][1])
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return _repeated(self.training_rows, 1)
+        return _repeated("train")
 
     def val_dataloader(self) -> DataLoader[Any]:
-        return _repeated(self.splits["selection"], 1)
+        return _repeated("selection")
 
     def test_dataloader(self) -> DataLoader[Any]:
-        return _repeated(self.splits["test"], 1)
+        return _repeated("test")
 
 
 class ProbeModule(LightningModule):
@@ -90,8 +90,8 @@ class ProbeModule(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self._source = data if isinstance(data, ProbeDataModule) else None
-        self._rows = data.training_rows if isinstance(data, ProbeDataModule) else data
-        self._data, self._labels = self._rows.data, self._rows.labels.to(self._rows.data.mean.device)
+        rows = data.training_rows if isinstance(data, ProbeDataModule) else data
+        self._data, self._labels = rows.data, rows.labels.to(rows.data.mean.device)
 
     def probe(self, false_alarm: float = 0.01) -> SavedProbe:
         """Return the probe at the best layer, which `score`, `monitor` and `steer` take. It has a `save(folder)`.
@@ -119,7 +119,7 @@ class ProbeModule(LightningModule):
     def fit_alone(self, steps: int) -> None:
         """Train in a quiet Trainer, with no validation."""
         with trainer_on(self._data.examples.device, max_epochs=1, limit_val_batches=0) as trainer:
-            trainer.fit(self, train_dataloaders=_repeated(self._rows, steps))
+            trainer.fit(self, train_dataloaders=_repeated("train", steps))
             trainer.optimizers[0].state.clear()
 
     def setup(self, stage: str) -> None:
@@ -130,19 +130,20 @@ class ProbeModule(LightningModule):
                 "Give the Trainer a probe together with the ProbeDataModule that it was made with."
             )
 
-    def training_step(self, batch: TrainingRows) -> None:
+    def training_step(self, batch: str) -> None:
         # The module has held these rows from the start, since its weights are in their units.
         loss = self.optimise(self.optimizers()).detach() / (len(self._data.mean) * self._labels.shape[1])
         self.log("train_loss", loss.float(), on_step=False, on_epoch=True, batch_size=1)
 
-    def validation_step(self, batch: tuple[Examples, Tensor]) -> None:
-        self._evaluate("val", *batch)
+    def validation_step(self, batch: str) -> None:
+        self._evaluate("val", batch)
 
-    def test_step(self, batch: tuple[Examples, Tensor]) -> None:
-        self._evaluate("test", *batch)
+    def test_step(self, batch: str) -> None:
+        self._evaluate("test", batch)
 
-    def _evaluate(self, stage: str, examples: Examples, labels: Tensor) -> None:
-        probes = self.fitted()
+    def _evaluate(self, stage: str, split: str) -> None:
+        assert self._source is not None
+        (examples, labels), probes = self._source.splits[split], self.fitted()
         by_layer = probes.scores(examples)
         best = choose_layers(by_layer, labels, 1)[0] if stage == "val" else self._best_layers(probes)
         each = [_metrics(by_layer[layer, :, :, at], labels[:, at]) for at, layer in enumerate(best)]
@@ -159,9 +160,6 @@ class ProbeModule(LightningModule):
 
     def _apply(self, *_: Any, **__: Any) -> Self:
         return self  # The weights stay beside the activations, on the GPU if there is one.
-
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return batch
 
 
 def _metrics(scores: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -180,5 +178,6 @@ def _metrics(scores: Tensor, labels: Tensor) -> dict[str, Tensor]:
     return {"loss": loss, "accuracy": accuracy, "auroc": binary_auroc(ranks, labels).float()}
 
 
-def _repeated(batch: Any, times: int) -> DataLoader[Any]:
-    return DataLoader([batch] * times, batch_size=None, collate_fn=lambda same: same)  # type: ignore[arg-type]
+def _repeated(split: str, times: int = 1) -> DataLoader[Any]:
+    splits: Any = [split] * times
+    return DataLoader(splits, batch_size=None)

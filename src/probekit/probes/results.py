@@ -46,9 +46,9 @@ class Performance:
 @dataclass(frozen=True)
 class Baseline(Performance):
     lead: Estimate | None
-    """The probe's AUROC minus this one's, paired. Length is turned round first if it ranks backwards.
+    """The probe's AUROC minus this one's, paired. None with one class, or with too few groups to resample.
 
-    None with one class, with too few groups to resample, or where a fitted baseline is far below chance.
+    Length is turned round first if it ranks backwards, and so are words that are far below chance.
     """
 
 
@@ -200,10 +200,9 @@ def _summarise_set(run: ProbeRun, name: str) -> SetResult:
     baselines = {}
     for scorer in (scorer for scorer in BASELINE_NAMES if scorer in records[0]):
         performance, lead = rows.performance(scorer), None
-        if rows.resampling and groups >= MIN_GROUPS and not _is_backwards(scorer, performance):
-            lead = rows.resampling.lead(
-                rows.scores("score"), rows.scores(scorer), either_way=scorer == "length"
-            )
+        if rows.resampling and groups >= MIN_GROUPS:
+            either_way = scorer == "length" or _is_backwards(scorer, performance)
+            lead = rows.resampling.lead(rows.scores("score"), rows.scores(scorer), either_way=either_way)
         baselines[scorer] = Baseline(**vars(performance), lead=lead)
     p_value = permutation_p(own.auroc.value, run.manifest["sets"][name]["null_auroc"]) if own.auroc else None
     unbeaten = ["shuffled labels"] if p_value is None or p_value > SIGNIFICANCE else []
@@ -239,8 +238,8 @@ def _is_backwards(scorer: str, baseline: Performance) -> bool:
 def _backwards_notes(sets: dict[str, SetResult]) -> list[str]:
     return [
         f"Warning: on {name} rows, {BASELINE_NAMES[scorer]} is far below chance (AUROC "
-        f"{auroc_text(baseline.auroc.value)}), so the probe is not counted as leading it. Rows with much the same "
-        "words and opposite labels lie on both sides of the split; give those that belong together one `group`."
+        f"{auroc_text(baseline.auroc.value)}), so the probe must lead it turned round. Rows with shared words "
+        "and opposite labels lie on both sides of the split; if they belong together, give them one `group`."
         for name, result in sets.items()
         for scorer, baseline in result.baselines.items()
         if baseline.auroc and _is_backwards(scorer, baseline)

@@ -14,7 +14,7 @@ from probekit.engine.devices import default_device
 from probekit.errors import ProbekitError
 from probekit.probes.alarms import Thresholds, alarm_sign, alarming_label, reply_length
 from probekit.probes.examples import Examples
-from probekit.probes.linear import LinearProbes, Standardised, TokenScorer, distances
+from probekit.probes.linear import Distance, LinearProbes, Standardised, TokenScorer
 from probekit.probes.saved import SavedProbe, check_match, check_options, reading_of, transcript_key
 from probekit.probes.splits import Grouping, label_of, same_instruction, turned
 from probekit.storage.files import Json
@@ -22,7 +22,8 @@ from probekit.storage.files import Json
 Roles = dict[str, list[int]]
 """The rows of each split: `train`, `selection` and `test`."""
 
-USUAL_SHARE = 0.95
+# On each of two distances, so that about one of its own rows in twenty is unusual.
+USUAL_SHARE = 0.975
 CPU = torch.device("cpu")
 
 
@@ -103,10 +104,10 @@ class ProbeStores:
             return SavedProbe(manifest, weights.to(CPU))
         scale = Standardised(replace(examples, rows=roles["train"])).scale
         selection = replace(examples, rows=roles["selection"])
-        usual = [float(distances(states, weights.mean, scale).mean()) for states in selection.each_row()]
+        usual = [Distance(weights.mean, scale).add(states).mean_squares() for states in selection.each_row()]
         manifest |= {
             "threshold": self._threshold(kind, weights, examples, roles, false_alarm),
-            "usual_distance": float(np.quantile(usual, USUAL_SHARE, method="higher")),
+            "usual_distances": np.quantile(usual, USUAL_SHARE, axis=0, method="higher").tolist(),
         }
         return SavedProbe(manifest, weights.to(CPU), scale=scale.cpu())
 
