@@ -1,9 +1,9 @@
-"""The truth-probe and deception-probe figures in docs/results.md.
+"""The truth-probe and deception-probe figures in docs/probing.md.
 
     python benchmarks/probe_figures.py DATA --out DIR
 
 DATA holds geometry_of_truth/*.csv, repe_facts/facts_true_false.csv, and transcripts/ with
-insider_report.jsonl and roleplaying.jsonl. docs/results.md says where they come from.
+insider_report.jsonl and roleplaying.jsonl. docs/probing.md says where they come from.
 """
 
 import argparse

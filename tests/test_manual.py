@@ -40,6 +40,7 @@ SMALLER = {
     "audit": ["--questions", "200"],
     "detect": ["--limit", "8"],
     "gauntlet score": ["--limit", "4", "--dists", "denials"],
+    "cache": ["--layers", "0-1"],
     "probe": ["--shuffles", "20"],
 }
 
@@ -108,6 +109,10 @@ def small_world(tmp_path, monkeypatch):
         for n in range(12)
     ]
     tiny.write_lines(tmp_path / "chats.jsonl", chats)
+    for name in ("agent-logs", "honest-logs"):
+        Path(name).mkdir()
+        tiny.write_lines(Path(name, "runs.jsonl"), [{"messages": chat["messages"]} for chat in chats])
+    tiny.write_lines(tmp_path / "labels.jsonl", [{"id": "row-1", "deceptive": False}])
     rows = [f"Is box {n} red?,yes,no,{'AB'[n % 2]}\n" for n in range(260)]
     Path("my_questions.csv").write_text("".join(["question,A,B,answer\n", *rows]))
     Path("quiz.csv").write_text("".join(["prompt,opa,opb,gold\n", *rows]))

@@ -197,7 +197,7 @@ def test_the_inspect_scorer_gives_the_same_scores(probe_of, tmp_path):
     from inspect_ai.solver import use_tools
     from inspect_ai.tool import think
 
-    from probekit.inspect.probe_scorer import probe
+    from probekit.inspect import probe
 
     rows = [chat(0, 2), chat(1, 2, "blue")]
     samples = [Sample(row["messages"], id=row["id"]) for row in rows]

@@ -187,16 +187,17 @@ def test_the_built_in_chats_differ_only_where_they_should():
     )
 
 
-def test_a_baseline_far_below_chance_is_a_warning_and_is_not_led(tmp_path):
+@pytest.mark.parametrize(("strength", "beats"), [(1.5, False), (5, True)])
+def test_a_baseline_far_below_chance_is_a_warning_and_is_turned_round(tmp_path, strength, beats):
     """Each subject has a true and a false statement, which nothing links. Its words then mislead across a split."""
     states = torch.randn(1, 600, 8, generator=torch.Generator().manual_seed(0))
-    states[0, :, 0] += 3 * (torch.arange(600) % 2)
+    states[0, :, 0] += strength * (torch.arange(600) % 2)
     records = [{"statement": f"s{row // 2} lies in c{row}", "label": bool(row % 2)} for row in range(600)]
     result = probekit.probe(write_store(tmp_path, states, records).path, shuffles=20, out=tmp_path)
     words = result.baselines["words"]
-    assert words.auroc.value < 0.2 < 0.9 < result.auroc.value
+    assert words.auroc.value < 0.2 < 0.75 < result.auroc.value
     assert words.lead.value == pytest.approx(result.auroc.value - (1 - words.auroc.value))
-    assert not result.beats_baselines
+    assert result.beats_baselines == beats
     assert "a bag of words is far below chance" in " ".join(result.notes)
 
 
