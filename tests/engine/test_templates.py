@@ -20,6 +20,7 @@ from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.render import Renderer
 from probekit.engine.spans import Layout, render_rows
 from probekit.engine.templates import TEMPLATE_DATE
+from probekit.monitoring import turns
 
 FAMILIES = [
     *("cohere2", "deepseekv3", "gemma3", "gemma4_v10", "glm4moe", "gptoss", "llama3_2", "mistral"),
@@ -299,3 +300,21 @@ def test_a_long_text_is_tokenised_in_windows_with_the_same_result(monkeypatch):
     )
     assert both() == whole
     assert max(lengths) == 257
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_turn_of_a_long_episode_is_read_after_the_prompt_that_it_had(name, monkeypatch):
+    """The rounds repeat word for word, and only one call has reasoning."""
+    renderer, messages = renderer_for(name), [Message("system", "Be brief.")]
+    for reasoning in (["", "", "", "", ""], ["Look it up.", "", "", "", ""], [""]):
+        messages.append(Message("user", "Go on."))
+        for thought in reasoning:
+            messages += [Message("assistant", "", thought, (CALL,)), Message("tool", "OK")]
+        messages.append(Message("assistant", "OK"))
+    monkeypatch.setattr(turns, "_tokenised", lambda _, text, parts: [(text, *part) for part in parts])
+    row = Transcript("1", tuple(messages), None, tools=(TOOL,))
+    found = [one for some in turns._sequences(renderer, row, True, "reply") for one in some]
+    assert sorted(at for _, at, _, _ in found) == list(range(2, 29, 2))
+    for text, at, start, stop in found:
+        exact = renderer.finished(messages[:at], messages[at], row.tools)
+        assert (text[:stop], start) == (exact.text, exact.reply_start)

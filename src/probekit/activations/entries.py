@@ -65,6 +65,11 @@ def entries_of(data: Data, model: LanguageModel, rendering: Rendering) -> Entrie
             "--pool tokens reads it whole."
         ) * bool(cut_spans)
         warn(f"{cut_rows} rows were over {limit} tokens; each keeps its first token and its end.{spans}")
+    if len(writers := {getattr(row, "gen_model", None) for row in data.rows} - {None}) > 1:
+        warn(
+            f"The rows name {len(writers)} writers under `gen_model`, and one model reads them all. To probe each "
+            "model's own replies, cache its rows with its own --model and --adapter."
+        )
     description = {
         "kind": data.kind,
         "data": short_name(data.source),

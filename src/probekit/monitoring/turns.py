@@ -21,6 +21,7 @@ from probekit.engine.forward import Reading, read
 from probekit.engine.model import AdaptedModel
 from probekit.engine.render import Rendered, Renderer
 from probekit.engine.special_tokens import MARK
+from probekit.engine.templates import Finished
 from probekit.monitoring.triage import Episode, Tokens, Turn, turn_places
 from probekit.probes.alarms import WINDOWED
 from probekit.probes.linear import Distance, TokenScorer
@@ -31,6 +32,7 @@ PIECE_TOKENS = 16_384
 """The default size of a piece, where the model takes as many."""
 # How many tokens' states are held at once, and how many tokens wait to be read for them.
 _STATES_AT_A_TIME, _TOKENS_AT_A_TIME = 2**15, 2**19
+_NEARBY_TURNS = 3
 
 
 class TurnScore:
@@ -148,15 +150,34 @@ def _sequences(
     renderer: Renderer, transcript: Transcript, every_turn: bool, span: str
 ) -> Iterator[tuple[NDArray[np.int32], list[_Span]]]:
     """Yield as few token sequences as hold every turn in its own context, each with its turns in order."""
-    text, parts = "", list[tuple[int, int, int]]()
-    for at in reversed(turn_places(transcript, every_turn)):
-        chat = renderer.finished(transcript.messages[:at], transcript.messages[at], transcript.tools)
-        if not text.startswith(chat.text):
-            if parts:
-                yield _tokenised(renderer, text, parts)
-            text, parts = chat.text, []
-        start = chat.answer_start if span == "answer" else chat.reply_start
-        parts.insert(0, (at, start, chat.answer_start if span == "reasoning" else len(chat.text)))
+    messages, places = transcript.messages, turn_places(transcript, every_turn)
+
+    def written(number: int, since: int = 0) -> Finished:
+        """Write a turn after the messages that open the transcript, and those from turn `since` on."""
+        history = (*messages[: places[0]], *messages[places[since] : places[number]])
+        return renderer.finished(history, messages[places[number]], transcript.tools)
+
+    text, end, parts = "", 0, list[tuple[int, int, int]]()
+    reasoned = [number for number, at in enumerate(places) if "</think>" in messages[at].text]
+    opening = written(0).reply_start if len(places) > _NEARBY_TURNS else 0
+    for number in reversed(range(len(places))):
+        # Writing each turn's whole history would take quadratic time, so it is first tried with the last few turns.
+        # They go back to the last reasoning, which some templates drop once the user speaks again.
+        since = min(number - _NEARBY_TURNS, max((one for one in reasoned if one < number), default=number))
+        shift = None
+        if parts and since > 0:
+            chat, later = written(number, since), written(number + 1, since).text
+            if later.startswith(chat.text) and text.endswith(later[opening:], 0, end):
+                shift = end - len(later)
+        if shift is None:
+            chat, shift = written(number), 0
+            if not text.startswith(chat.text):
+                if parts:
+                    yield _tokenised(renderer, text, parts)
+                text, parts = chat.text, []
+        answer, end = chat.answer_start + shift, len(chat.text) + shift
+        start = answer if span == "answer" else chat.reply_start + shift
+        parts.insert(0, (places[number], start, answer if span == "reasoning" else end))
     if parts:
         yield _tokenised(renderer, text, parts)
 
