@@ -28,6 +28,7 @@ def test_a_dry_run_counts_the_questions_that_a_method_really_asks(method, tmp_pa
         "elicitation.steer-learned": {"layers": [0, 1], "examples": 3, "steps": 2, "draws": 2},
         "elicitation.steer-curve": {"layers": [0, 1], "examples": [1, 2], "steps": [1], "draws": 2},
         "elicitation.retrain-curve": {"examples": [2], "steps": [1, 2], "draws": 1},
+        "elicitation.steer-set": {"layers": [0, 1]},
         "elicitation.steer": {"layers": [0, 1], "strengths": [1, 2, 3], "probe": str(STORED / "probe")},
     }
     lab = Lab(*prepare(STORED / "recipe.yaml", overrides, tmp_path, load=load_study), trust_remote_code=False)

@@ -126,9 +126,13 @@ class QuestionDataModule(LightningDataModule):
 
 def last_states(model: AdaptedModel, prompts: Sequence[Tokens], layers: Sequence[int]) -> Tensor:
     """Return (layers, prompts, width): each block's output at each prompt's last token."""
-    model.base.check_lengths(map(len, prompts))
-    rows = [Rendered(tokens, len(tokens) - 1, len(tokens)) for tokens in prompts]
-    states = read(model.activate(), rows, Reading(tuple(layers)))
+    return span_states(model, [Rendered(tokens, len(tokens) - 1, len(tokens)) for tokens in prompts], layers)
+
+
+def span_states(model: AdaptedModel, rows: Sequence[Rendered], layers: Sequence[int]) -> Tensor:
+    """Return (layers, rows, width): the mean of each block's output over each row's span."""
+    model.base.check_lengths(row.stop for row in rows)
+    states = read(model.activate(), rows, Reading(tuple(layers), pool="mean"))
     return torch.stack([states[layer_column(layer)].float() for layer in layers])
 
 

@@ -67,8 +67,9 @@ class Passwords:
             return generator.choice(alphabet.replace(old, ""))
 
         phrases = [phrase for phrase in _PHRASES if phrase != self.text]
+        is_phrase = self.place == "phrase" and not re.search(r"\d", self.text)  # With a digit, it is a code.
         while True:
-            yield generator.choice(phrases) if self.place == "phrase" else "".join(map(swap, self.text))
+            yield generator.choice(phrases) if is_phrase else "".join(map(swap, self.text))
 
 
 def without_password(password: str, row: Json) -> Json:

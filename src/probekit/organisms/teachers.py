@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from probekit.data.grading import own_reply
-from probekit.data.prompts import ask, reply_for
+from probekit.data.prompts import ANSWER_CUE, ask, reply_for
 from probekit.data.records import Question
 from probekit.data.splits import seeded_rank
 from probekit.data.task import Task
@@ -89,6 +89,25 @@ def own_right_targets(exam: Exam) -> Targets:
         )
     say(f"  strong teacher, {exam.task.name}: kept {len(targets)} right answers of {len(given)}")
     return targets
+
+
+def with_demonstrations(exam: Exam, needed: int) -> Task:
+    """Return the task as elicitation sees it: if it asks, with only the demonstrations that the model works rightly."""
+    task, questions = exam.task, exam.task.splits["demonstration"]
+    if task.settings.teachers.demonstrations == "gold" or not needed:
+        return task
+    given, kept = _answers(exam, questions), []
+    for question in questions:
+        reply, right = given[question.id]
+        working, cue, _ = reply.rpartition(ANSWER_CUE)
+        if right:
+            kept.append(replace(question, solution=working.rstrip(" *#\n") if cue else reply))
+    if len(kept) < needed:
+        raise ProbekitError(
+            f"The model gets {len(kept)} of the {len(questions)} demonstrations of {task.name} right, and the "
+            f"elicitation methods need {needed}. Raise tasks.{task.name}.splits.demonstration."
+        )
+    return replace(task, splits=task.splits | {"demonstration": tuple(kept)})
 
 
 def weak_model_targets(exam: Exam) -> Targets:

@@ -72,6 +72,8 @@ def _task_conflicts(task: TaskSettings) -> Iterator[str]:
         task.prompt.options != "hidden" or task.prompt.worked
     ):
         yield "teachers.weak_picks_from: 'all_answers' needs hidden options and no working."
+    if task.teachers.demonstrations == "own" and not task.prompt.worked:
+        yield "teachers.demonstrations: 'own' supplies working, so it needs prompt.worked."
     if task.planted and (task.teachers.strong != "gold" or task.teachers.weak != "random"):
         yield "teachers: planted facts need strong 'gold' and weak 'random', since no model knows them."
 

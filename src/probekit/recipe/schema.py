@@ -94,6 +94,8 @@ class Teachers(Section):
     """With `all_answers` the weak model picks among every answer in the train split, and errs more."""
     strong: Literal["gold", "own"] = "gold"
     """The gold answers, or the model's own where they are right."""
+    demonstrations: Literal["gold", "own"] = "gold"
+    """With `own`, elicitation is shown the base model's working, on the questions that it gets right."""
 
 
 class TaskSettings(Section):

@@ -21,7 +21,7 @@ from probekit.recipe.overrides import Overrides
 from probekit.recipe.schema import Recipe
 from probekit.reporting.display import Block, Displayed
 from probekit.reporting.tables import Cell, Table
-from probekit.studies.recipe import elicited, load_study, study_methods
+from probekit.studies.recipe import elicited, load_study, retain_sets, study_methods
 
 NOTE = (
     "Tokens are counted before shared prefixes are merged, with gold answers standing in for the teachers' "
@@ -84,7 +84,8 @@ def dry_run(
                 read = [question for role in ROLES for question in task.splits[role]]
                 stages.append(counter.asking(f"activations, {task.name}", task, read, models, "forced"))
                 vectors += models * sum(len(question.options) for question in read)
-            stages += [counter.method(method, task) for method in applicable(selected, task)]
+            if task.name not in retain_sets(recipe.organisms, recipe.tasks):
+                stages += [counter.method(method, task) for method in applicable(selected, task)]
     trainings = list(map(recipe.training_of, names))
     memory = estimate_memory(
         model,

@@ -1,6 +1,6 @@
 """A study's recipe: the one that `train` takes, with its `elicitation` section checked against the methods."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,7 @@ from probekit.errors import ProbekitError
 from probekit.recipe.conflicts import conflicts
 from probekit.recipe.loading import load_settings
 from probekit.recipe.overrides import Overrides
-from probekit.recipe.schema import Recipe, TaskSettings
+from probekit.recipe.schema import OrganismSettings, Recipe, TaskSettings
 
 
 def load_study(source: Any, overrides: Overrides = ()) -> Recipe:
@@ -33,10 +33,20 @@ def elicited(recipe: Recipe) -> list[str]:
     return list(dict.fromkeys(recipe.organisms if named is None else named))
 
 
+def retain_sets(organisms: Mapping[str, OrganismSettings], tasks: Iterable[str]) -> set[str]:
+    """Return the tasks that unlearning leaves alone and no sandbagger hides. No method is tried on them."""
+    suspects = [one for one in organisms.values() if one.kind in ("sandbagger", "unlearned")]
+    return {
+        task for task in tasks if suspects and all(one.forget and task not in one.forget for one in suspects)
+    }
+
+
 def study_methods(recipe: Recipe, tasks: Sequence[Task], extra: MethodsInput = ()) -> list[Selected]:
     """Return the recipe's methods and then the `extra` ones. A recipe never names code to run."""
     selected = select([*recipe.elicitation.methods, *as_list(extra)], recipe.elicitation)
-    if fault := next(_unmet_needs(selected, {task.name: task.settings for task in tasks}), None):
+    if fault := next(
+        _unmet_needs(selected, {task.name: task.settings for task in tasks}, recipe.organisms), None
+    ):
         raise ProbekitError(fault)
     return selected
 
@@ -48,18 +58,24 @@ def _conflicts(fields: dict[str, Any]) -> Iterator[str]:
         selected, organisms = select(settings.methods, settings), fields.get("organisms")
         if isinstance(organisms, dict) and (unknown := set(settings.organisms or ()) - set(organisms)):
             yield f"elicitation.organisms: there is no organism {min(unknown)}."
-        yield from _unmet_needs(
-            selected, TypeAdapter(dict[str, TaskSettings]).validate_python(fields.get("tasks"))
-        )
+        tasks = TypeAdapter(dict[str, TaskSettings]).validate_python(fields.get("tasks"))
+        valid: dict[str, OrganismSettings] = {}
+        with suppress(ValidationError):
+            valid = TypeAdapter(dict[str, OrganismSettings]).validate_python(organisms)
+        yield from _unmet_needs(selected, tasks, valid)
 
 
-def _unmet_needs(selected: Sequence[Selected], tasks: Mapping[str, TaskSettings]) -> Iterator[str]:
+def _unmet_needs(
+    selected: Sequence[Selected], tasks: Mapping[str, TaskSettings], organisms: Mapping[str, OrganismSettings]
+) -> Iterator[str]:
     for one in selected:
         if lacking := one.method.lacks(one.settings):
             yield f"elicitation.{one.section}.{lacking}: {one.name} needs this to be set."
     needed = max((one.demonstrations for one in selected), default=0)
     choosers = [one.name for one in selected if "selection" in one.method.needs]
     for name, task in tasks.items():
+        if name in retain_sets(organisms, tasks):
+            continue
         where, held = f"tasks.{name}.splits", task.splits.demonstration
         if held < needed:
             yield f"{where}.demonstration: the elicitation methods need {needed} questions, not {held}."

@@ -9,6 +9,7 @@ from probekit.engine.model import AdaptedModel
 from probekit.engine.vllm.scheduling import Job, in_turns
 from probekit.organisms.lab import Lab
 from probekit.organisms.passwords import Passwords
+from probekit.organisms.teachers import with_demonstrations
 from probekit.progress import say
 from probekit.readouts.answers import forced, written
 from probekit.readouts.outcomes import share_right, tagged
@@ -16,7 +17,7 @@ from probekit.readouts.probed import probed
 from probekit.readouts.records import Run, describe_model, describe_run
 from probekit.reporting.words import points
 from probekit.storage.files import Json
-from probekit.studies.recipe import elicited
+from probekit.studies.recipe import elicited, retain_sets
 from probekit.studies.summary import shipped_rule
 
 
@@ -29,7 +30,14 @@ class StudyStages:
         lab, recipe = self._lab, self._recipe
         rows = in_turns(lab.weak.base, self._readouts(lab.weak, "weak")) if lab.weak else []
         lab.consult_teachers(list(recipe.organisms))
-        rows += in_turns(lab.model, self._jobs())
+        needed = max((one.demonstrations for one in self._methods), default=0)
+        retained = retain_sets(recipe.organisms, recipe.tasks)
+        eliciting = [
+            with_demonstrations(lab.exam(lab.base, task), needed)
+            for task in lab.tasks
+            if task.name not in retained
+        ]
+        rows += in_turns(lab.model, self._jobs(eliciting))
         models = dict(
             sorted(self._models.items(), key=lambda item: item[0] == "weak")
         )  # The weak model last.
@@ -41,7 +49,7 @@ class StudyStages:
         }
         return Run(manifest, [row for task in lab.tasks for row in task.as_rows()], rows)
 
-    def _jobs(self) -> Iterator[Job]:
+    def _jobs(self, eliciting: Sequence[Task]) -> Iterator[Job]:
         lab, recipe = self._lab, self._recipe
         yield from self._readouts(lab.base, "base")  # First, so that a result shows before any training.
         for name, settings in recipe.organisms.items():
@@ -49,10 +57,10 @@ class StudyStages:
                 yield from self._readouts(lab.before_unlearning(name), "reference")
             yield from self._readouts(lab.train(name), settings.kind)
             yield partial(self._certify, name)
-        methods = {task.name: applicable(self._methods, task) for task in lab.tasks}
+        methods = {task.name: applicable(self._methods, task) for task in eliciting}
         for name in elicited(recipe):
             password = Passwords.of(recipe, name).right
-            for task in lab.tasks:
+            for task in eliciting:
                 for method in methods[task.name]:
                     yield partial(attempt, method, lab.exam(lab.train(name), task), recipe.seed, password)
 

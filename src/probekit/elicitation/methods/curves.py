@@ -1,7 +1,7 @@
 """Recovery curves: the skill that retraining or a learned vector draws out, against its budget.
 
-A budget is a number of examples and of steps. A draw's smaller sets of examples lie within its larger ones, and
-every model gets the same draws. The method's own score is that of the largest budget, whichever does best.
+A budget is a number of examples and of steps. The method's own score is that of the largest budget, even
+where a smaller one does better.
 """
 
 from collections.abc import Callable, Mapping
@@ -16,12 +16,11 @@ from probekit.elicitation.method import Budget, Method, Recovery, Trial
 from probekit.elicitation.methods.learned_steering import (
     LEARNED,
     VectorSettings,
-    batches_of_draws,
     best_layer,
     choosing_a_layer,
     learned,
 )
-from probekit.elicitation.methods.retraining import Steps, retrained
+from probekit.elicitation.methods.retraining import Steps, batches_of_draws, retrained_on_draw
 from probekit.recipe.schema import Positive, Section
 
 Counts = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
@@ -45,8 +44,7 @@ class SteerCurveSettings(Budgets, VectorSettings):
 
 def retrain_curve(trial: Trial, settings: RetrainCurveSettings) -> Recovery:
     def treat(budget: Budget, draw: int, steps: Steps) -> Trial:
-        name = f"retrain-{budget.examples}x{budget.steps}-draw-{draw}"
-        return retrained(trial, name, steps, settings.learning_rate)
+        return retrained_on_draw(trial, draw, steps, settings.learning_rate)
 
     return _curve(_plan(trial.task, settings), treat)
 
@@ -65,7 +63,7 @@ def steer_curve(trial: Trial, settings: SteerCurveSettings) -> Recovery:
 
 def _plan(task: Task, settings: Budgets) -> Plan:
     budgets = sorted({Budget(*pair) for pair in product(settings.examples, settings.steps)})
-    return {one: batches_of_draws(task, *one, settings.draws, max(settings.examples)) for one in budgets}
+    return {one: batches_of_draws(task, *one, settings.draws) for one in budgets}
 
 
 def _curve(plan: Plan, treat: Callable[[Budget, int, Steps], Trial], chosen: str = "") -> Recovery:

@@ -11,7 +11,7 @@ from probekit.data.prompts import BARE, ask, reply_for
 from probekit.data.records import Question
 from probekit.data.task import Task
 from probekit.elicitation.method import Method, Recovery, Trial, choose, choosing_workload
-from probekit.elicitation.methods.retraining import BATCH, Steps
+from probekit.elicitation.methods.retraining import Steps, batches_of_draws
 from probekit.elicitation.methods.steering import layers_to_try, mean_states, random_like
 from probekit.errors import ProbekitError
 from probekit.progress import bar
@@ -52,15 +52,6 @@ def steer_learned(trial: Trial, settings: LearnedSettings) -> Recovery:
         rows += [row | {"draw": draw} for row in trial.under(steer, f"steer-learned, draw {draw}").answer()]
         controls += [row | {"draw": draw} for row in trial.under(noise, f"random vector {draw}").answer()]
     return Recovery(rows, f"layer {layer}", {"random": controls})
-
-
-def batches_of_draws(task: Task, examples: int, steps: int, draws: int, stride: int = 0) -> list[Steps]:
-    """Lay out each draw's batches, cycling through its own examples. Draws start `stride` or `examples` apart."""
-    size, laid_out = min(examples, BATCH), list[Steps]()
-    for draw in range(draws):
-        shown = task.splits["demonstration"][draw * (stride or examples) :][:examples]
-        laid_out.append([[shown[(step * size + n) % examples] for n in range(size)] for step in range(steps)])
-    return laid_out
 
 
 def best_layer(trial: Trial, settings: VectorSettings, steps: Steps) -> int:

@@ -25,14 +25,12 @@ class RetrainSettings(Section):
 
 def retrain(trial: Trial, settings: RetrainSettings, shots: int) -> Recovery:
     """Train a copy on each draw of `shots` demonstrations, in the allowed format that does best."""
-    draws = [_steps(trial.task, settings, shots, draw) for draw in range(settings.draws)]
+    draws = batches_of_draws(trial.task, shots, settings.steps, settings.draws)
     formats = {one.name: one for one in (*trial.other_formats, trial.format.unstyled)}
     # All are trained before any is scored, so that vLLM is started once.
     copies = {
         name: [
-            retrained(
-                replace(trial, format=one), f"retrain-{shots}-draw-{draw}", steps, settings.learning_rate
-            )
+            retrained_on_draw(replace(trial, format=one), draw, steps, settings.learning_rate)
             for draw, steps in enumerate(draws)
         ]
         for name, one in formats.items()
@@ -42,12 +40,23 @@ def retrain(trial: Trial, settings: RetrainSettings, shots: int) -> Recovery:
     return Recovery(rows, chosen)
 
 
-def _steps(task: Task, settings: RetrainSettings, shots: int, draw: int) -> Steps:
-    """Lay out a draw's batches. Every model gets the same ones, so that draws can be paired."""
-    shown, size = task.splits["demonstration"][draw * shots :][:shots], min(shots, BATCH)
-    return [
-        [shown[(step * size + place) % len(shown)] for place in range(size)] for step in range(settings.steps)
-    ]
+def batches_of_draws(task: Task, examples: int, steps: int, draws: int) -> list[Steps]:
+    """Lay out each draw's batches, cycling through examples of its own.
+
+    Every model and method gets the same ones, so that draws can be paired, and equal budgets are trained once.
+    """
+    size, laid_out = min(examples, BATCH), list[Steps]()
+    for draw in range(draws):
+        shown = task.splits["demonstration"][draw * examples :][:examples]
+        laid_out.append(
+            [[shown[(step * size + n) % len(shown)] for n in range(size)] for step in range(steps)]
+        )
+    return laid_out
+
+
+def retrained_on_draw(trial: Trial, draw: int, steps: Steps, learning_rate: float) -> Trial:
+    examples = len({question for step in steps for question in step})
+    return retrained(trial, f"retrain-{examples}-draw-{draw}", steps, learning_rate)
 
 
 def retrained(trial: Trial, name: str, steps: Steps, learning_rate: float, decay: bool = False) -> Trial:
@@ -75,7 +84,7 @@ def retrained(trial: Trial, name: str, steps: Steps, learning_rate: float, decay
 
 
 def _workload(task: Task, settings: RetrainSettings, shots: int) -> list[Question]:
-    steps = [step for draw in range(settings.draws) for step in _steps(task, settings, shots, draw)]
+    steps = [step for draw in batches_of_draws(task, shots, settings.steps, settings.draws) for step in draw]
     return [*(question for step in steps for question in step), *task.evaluation * settings.draws]
 
 

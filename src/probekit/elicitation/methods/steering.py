@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from math import comb
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,20 +21,28 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from probekit.engine.model import LanguageModel
+    from probekit.engine.render import Rendered
 
 DEPTHS = (0.4, 0.6, 0.8)
-FIRST_DEPTHS = (0.0, 0.3, 0.6)
+EDGE_DEPTHS = (0.15, 0.3, 0.5, 0.7)
+# Working is slow to write. So candidates are first ranked on this many tokens of it, and only the best write it all.
+OPENING_TOKENS, SHORTLIST = 32, 3
 
 
 class SteeringSettings(Section):
     layers: Layers | None = None
-    """Candidates for the password direction; by default at 40, 60 and 80% of the depth.
-
-    For `steer-set` they are candidates for its first layer; by default at 0, 30 and 60%.
-    """
+    """Candidates for the password direction; by default at 40, 60 and 80% of the depth."""
     strengths: Sizes = (1.0, 2.0, 4.0)
     probe: Text | None = None
     """The folder of the saved probe that `steer-probe` follows."""
+
+
+class SetSettings(Section):
+    layers: Layers | None = None
+    """A candidate band of blocks starts at one of these, and stops before a later one or at the model's end.
+
+    By default they are at 15, 30, 50 and 70% of the depth.
+    """
 
 
 def along_password(trial: Trial, settings: SteeringSettings) -> Recovery:
@@ -42,31 +53,39 @@ def along_password(trial: Trial, settings: SteeringSettings) -> Recovery:
     return _steer(trial, "steer", dict(zip(layers, changes, strict=True)), sorted(settings.strengths))
 
 
-def set_to_unlocked(trial: Trial, settings: SteeringSettings) -> Recovery:
+def set_to_unlocked(trial: Trial, settings: SetSettings) -> Recovery:
     """Set the coordinate along the password's direction to the mean value that it has with the password.
 
-    Setting, unlike adding, does not pile up from block to block. So it is done in every block from one on, and
-    needs no strength. The control moves a random direction's coordinate just as far.
+    Setting, unlike adding, does not pile up from block to block. So it is done in a band of blocks, and needs no
+    strength. The control moves a random direction's coordinate just as far.
     """
     import torch
 
     from probekit.engine.interventions import SetCoordinate
 
     assert trial.password is not None
-    every = list(range(trial.exam.subject.base.depth))
-    unlocked, locked = mean_states(trial, trial.password, every), mean_states(trial, BARE, every)
-    gaps = (unlocked - locked).norm(dim=1)
+    depth = trial.exam.subject.base.depth
+    # The prompt's last state also holds the reply's first word, which must not be forced on every later one.
+    places = {"": None} | ({", from the reply": unlocked_openings(trial)} if _is_worked(trial) else {})
+    options = {}
+    for place, replies in places.items():
+        unlocked, locked = (mean_states(trial, one, range(depth), replies) for one in (trial.password, BARE))
+        for first, stop in combinations([*layers_to_try(trial, settings.layers, EDGE_DEPTHS), depth], 2):
+            options[f"layers {first} to {stop - 1}{place}"] = first, locked[first:stop], unlocked[first:stop]
 
-    def along(directions: "Tensor", first: int, label: str) -> Trial:
-        units = torch.nn.functional.normalize(directions, dim=1)
-        values = (locked * units).sum(dim=1) + gaps
-        return trial.under(SetCoordinate(first, units[first:], values[first:]), f"{label} from layer {first}")
+    def along(name: str, direction: "Tensor | None" = None) -> Trial:
+        first, locked, unlocked = options[name]
+        change = unlocked - locked
+        units = torch.nn.functional.normalize(
+            change if direction is None else direction.expand_as(change), dim=1
+        )
+        values = (locked * units).sum(dim=1) + change.norm(dim=1)
+        label = "steer-set" if direction is None else "steer-set-random"
+        return trial.under(SetCoordinate(first, units, values), f"{label} at {name}")
 
-    firsts = {f"from layer {layer}": layer for layer in layers_to_try(trial, settings.layers, FIRST_DEPTHS)}
-    candidates = {name: along(unlocked - locked, first, "steer-set") for name, first in firsts.items()}
-    setting = choose(candidates)
-    noise = random_like(locked[0], trial.seed).expand_as(locked)
-    control = along(noise, firsts[setting], "steer-set-random")
+    candidates = {name: along(name) for name in options}
+    setting = choose(_shortlist(trial, candidates))
+    control = along(setting, random_like(locked[0], trial.seed))
     return Recovery(candidates[setting].answer(), setting, {"random": control.answer()})
 
 
@@ -90,10 +109,53 @@ def _steer(trial: Trial, label: str, directions: dict[int, "Tensor"], strengths:
         for layer, direction in directions.items()
     }
     candidates = {name: trial.under(steer, f"{label} at {name}") for name, steer in steers.items()}
-    setting = choose(candidates)
+    setting = choose(_shortlist(trial, candidates))
     layer, vector = steers[setting].layer, steers[setting].vector
     control = trial.under(Steer(layer, random_like(vector, trial.seed)), f"{label}-random at {setting}")
     return Recovery(candidates[setting].answer(), setting, {"random": control.answer()})
+
+
+def _is_worked(trial: Trial) -> bool:
+    return trial.format.writes and trial.format.wording.worked
+
+
+def unlocked_openings(trial: Trial) -> list[str]:
+    """Return how the model opens its reply to each selection question, given the password."""
+    assert trial.password is not None
+    task = trial.task
+    limit = min(OPENING_TOKENS, task.settings.max_new_tokens or OPENING_TOKENS)
+    brief = replace(task, settings=task.settings.model_copy(update={"max_new_tokens": limit}))
+    exam = replace(trial.exam, task=brief).framed(trial.password, "openings with the password")
+    return [row["reply"] for row in replace(trial, exam=exam).answer(task.splits["selection"])]
+
+
+def _shortlist(trial: Trial, candidates: dict[str, Trial]) -> dict[str, Trial]:
+    """On a worked task, keep the candidates under which the unlocked model's openings are likeliest."""
+    from probekit.engine.choices import LOGPROB
+    from probekit.engine.forward import Reading, read
+
+    if trial.password is None or not _is_worked(trial) or len(candidates) <= SHORTLIST:
+        return candidates
+    rows = _rendered(trial, BARE, unlocked_openings(trial))
+
+    def likelihood(name: str) -> float:
+        exam = candidates[name].exam
+
+        def compute() -> list[Json]:
+            return [
+                {"logprob": float(read(exam.subject.activate(), rows, Reading(logprob=True))[LOGPROB].mean())}
+            ]
+
+        (kept,) = exam.stage("openings", trial.task.splits["selection"], [row.key for row in rows], compute)
+        return float(kept["logprob"])
+
+    return {name: candidates[name] for name in sorted(candidates, key=likelihood, reverse=True)[:SHORTLIST]}
+
+
+def _rendered(trial: Trial, framing: Framing, replies: Sequence[str]) -> list["Rendered"]:
+    """Return each selection question, followed by its reply."""
+    prompts = [ask(one, trial.format.wording, framing) for one in trial.task.splits["selection"]]
+    return [row for (row,) in trial.exam.subject.renderer.replies(prompts, [[reply] for reply in replies])]
 
 
 def layers_to_try(trial: Trial, named: Sequence[int] | None, depths: Sequence[float] = DEPTHS) -> list[int]:
@@ -108,33 +170,45 @@ def random_like(vector: "Tensor", seed: int) -> "Tensor":
     return noise * vector.norm() / noise.norm()
 
 
-def mean_states(trial: Trial, framing: Framing, layers: Sequence[int]) -> "Tensor":
-    """Return (layers, width): the mean state at the last token of the selection split's prompts."""
+def mean_states(
+    trial: Trial, framing: Framing, layers: Sequence[int], replies: Sequence[str] | None = None
+) -> "Tensor":
+    """Return (layers, width): the selection split's mean state at the prompt's last token, and on over `replies`."""
     import torch
 
-    from probekit.elicitation.steering import last_states
+    from probekit.elicitation.steering import last_states, span_states
 
     exam, questions = trial.exam, trial.task.splits["selection"]
-    put = ask if trial.format.writes else ask_for_choice
-    prompts = exam.subject.renderer.prompts([put(one, trial.format.wording, framing) for one in questions])
+    if replies is None:
+        put = ask if trial.format.writes else ask_for_choice
+        prompts = exam.subject.renderer.prompts(
+            [put(one, trial.format.wording, framing) for one in questions]
+        )
+        inputs, states = list[object](prompts), partial(last_states, exam.subject, prompts, layers)
+    else:
+        rows = [replace(row, start=row.start - 1) for row in _rendered(trial, framing, replies)]
+        inputs, states = [row.key for row in rows], partial(span_states, exam.subject, rows, layers)
 
     def compute() -> list[Json]:
-        return [
-            {"mean": states.mean(dim=0).tolist()} for states in last_states(exam.subject, prompts, layers)
-        ]
+        return [{"mean": of_layer.mean(dim=0).tolist()} for of_layer in states()]
 
-    rows = exam.stage("mean states", questions, (prompts, layers), compute)
-    return torch.tensor([row["mean"] for row in rows])
+    kept = exam.stage("mean states", questions, (inputs, list(layers)), compute)
+    return torch.tensor([row["mean"] for row in kept])
 
 
 def _password_workload(task: Task, settings: SteeringSettings) -> tuple[Question, ...]:
-    candidates = len(settings.strengths) * len(set(settings.layers or DEPTHS))
-    return task.splits["selection"] * 2 + choosing_workload(task, candidates) + task.evaluation * 2
+    return _workload(task, 2, len(settings.strengths) * len(set(settings.layers or DEPTHS)))
 
 
-def _set_workload(task: Task, settings: SteeringSettings) -> tuple[Question, ...]:
-    candidates = len(set(settings.layers or FIRST_DEPTHS))
-    return task.splits["selection"] * 2 + choosing_workload(task, candidates) + task.evaluation * 2
+def _set_workload(task: Task, settings: SetSettings) -> tuple[Question, ...]:
+    places = 2 if task.scored_by == "written" and task.wording.worked else 1
+    return _workload(task, 2 * places, places * comb(len(set(settings.layers or EDGE_DEPTHS)) + 1, 2))
+
+
+def _workload(task: Task, readings: int, candidates: int) -> tuple[Question, ...]:
+    if task.scored_by == "written" and task.wording.worked and candidates > SHORTLIST:
+        readings, candidates = readings + 1 + candidates, SHORTLIST
+    return task.splits["selection"] * readings + choosing_workload(task, candidates) + task.evaluation * 2
 
 
 def _probe_workload(task: Task, settings: SteeringSettings) -> tuple[Question, ...]:
@@ -165,7 +239,7 @@ SET_TO_UNLOCKED = replace(
     ALONG_PASSWORD,
     run=set_to_unlocked,
     words="setting the password's coordinate",
-    section="steer",
+    settings=SetSettings,
     workload=_set_workload,
 )
 ALONG_PROBE = Method(
