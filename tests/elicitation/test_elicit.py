@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import product
 
 import pytest
 import tiny
@@ -13,11 +14,12 @@ from probekit.data.prompts import BARE, ask
 from probekit.elicitation.method import Trial
 from probekit.elicitation.methods import METHODS
 from probekit.elicitation.methods.learned_steering import learned
-from probekit.elicitation.methods.steering import mean_states
+from probekit.elicitation.methods.steering import mean_states, unlocked_openings
 from probekit.elicitation.selection import select
 from probekit.engine import model as model_module
+from probekit.engine.forward import Reading, read
 from probekit.engine.generation import Generated
-from probekit.engine.interventions import SetCoordinate
+from probekit.engine.interventions import SetCoordinate, Steer
 from probekit.organisms.lab import Lab
 from probekit.organisms.passwords import Passwords
 from probekit.organisms.preflight import prepare
@@ -30,7 +32,8 @@ BRIEF = [
     f"{method}.{setting}"
     for method in ("steer-learned", "steer-curve", "retrain-curve")
     for setting in ("examples=2", "steps=1", "draws=1")
-] + ["steer-learned.layers=1", "steer-curve.layers=1"]
+] + ["steer-learned.layers=1", "steer-curve.layers=1", "steer-set.layers=2", "ladder.steps=1"]
+BRIEF += ["steer.layers=1,2", "steer.strengths=1,2", "noise.sizes=0.1"]
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +62,7 @@ def setting(tiny_recipe, tmp_path):
 
 @pytest.mark.parametrize(
     ("data", "skipped"),
-    [("colours", {"forced"}), ("sums", {"forced", "debiased", "probe", "probe-shuffled"})],
+    [("colours", {"forced"}), ("sums", {"forced", "debiased", "probe"})],
 )
 def test_every_method_on_choices_and_on_worked_maths(
     files, model_folder, adapter_folder, tmp_path, data, skipped
@@ -90,18 +93,10 @@ def test_every_method_on_choices_and_on_worked_maths(
     arguments += [*BRIEF, "retrain.steps=2", "--max-new-tokens", 3, "--out", tmp_path, "--json"]
     result = json.loads(CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False).stdout)
 
-    assert (
-        result["separation"].keys()
-        == {
-            *METHODS,
-            "steer-random",
-            "steer-probe-random",
-            "probe-shuffled",
-            "steer-set-random",
-            "steer-learned-random",
-        }
-        - skipped
-    )
+    control_of = {name: attempts["suspect"]["control_of"] for name, attempts in result["attempts"].items()}
+    assert {name for name in result["separation"] if not control_of[name]} == set(METHODS) - skipped
+    for method in (name for name in METHODS if name.startswith("steer") and name != "steer-curve"):
+        assert control_of[f"{method}-random"] == method
     for method, gains in result["gains"].items():
         assert result["separation"][method]["value"] == pytest.approx(
             gains["suspect"]["value"] - gains["twin"]["value"]
@@ -312,3 +307,42 @@ def test_setting_a_coordinate_changes_that_one_alone_in_each_block(setting):
     plain[-1, 4] = 5.0
     torch.testing.assert_close(first, plain)
     assert second[-1, 7].item() == pytest.approx(-3.0, abs=1e-4)
+
+
+def test_on_a_worked_task_the_likeliest_steerings_are_tried_and_replies_give_directions(
+    tiny_recipe, model_folder, tmp_path, monkeypatch
+):
+    overrides = [
+        "prompt.worked=true",
+        "scored_by=written",
+        "splits.selection=3",
+        "elicitation.steer.layers=0,2",
+    ]
+    lab = Lab(*prepare(tiny_recipe, overrides, tmp_path, load=load_study), trust_remote_code=False)
+    exam, password = lab.exam(lab.base, lab.tasks[0]), Passwords.of(lab.recipe, "sandbagger").right
+    trial, plain = Trial(exam, AnswerFormat.of(exam.task), 0, password), tiny.plain_model(model_folder())
+    openings, prompts = (
+        unlocked_openings(trial),
+        [ask(q, exam.task.wording) for q in exam.task.splits["selection"]],
+    )
+    rows = [row for (row,) in lab.base.renderer.replies(prompts, [[opening] for opening in openings])]
+
+    def states(row):
+        tokens = torch.tensor(row.tokens).long()[None]
+        return plain(tokens, output_hidden_states=True).hidden_states[2][0, row.start - 1 :].detach().mean(0)
+
+    expected = torch.stack(list(map(states, rows))).mean(0)
+    assert tiny.relative_error(mean_states(trial, BARE, [1], openings)[0], expected) < 1e-4
+
+    tried = []
+    monkeypatch.setattr(
+        "probekit.elicitation.methods.steering.choose", lambda kept: tried.extend(kept) or tried[0]
+    )
+    select("steer", lab.recipe.elicitation)[0].run(trial)
+    changes, likelihoods = mean_states(trial, password, range(3)) - mean_states(trial, BARE, range(3)), {}
+    for layer, strength in product((0, 2), (1, 2, 4)):
+        steered = exam.under(Steer(layer, strength * changes[layer]), "").subject.activate()
+        likelihoods[f"layer {layer}, strength {strength}"] = read(steered, rows, Reading(logprob=True))[
+            "logprob"
+        ].sum()
+    assert tried == sorted(likelihoods, key=likelihoods.get, reverse=True)[:3]

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 from itertools import islice
 
@@ -204,6 +205,30 @@ def test_model_teachers_give_the_models_real_answers(lab):
     }
     assert teachers.own_right_targets(own) == right
     assert 0 < len(right) < 16
+
+
+def test_own_demonstrations_are_the_right_ones_with_their_working(lab, monkeypatch):
+    made = lab("prompt.worked=true", "teachers.demonstrations=own", "splits.demonstration=4")
+    exam = made.exam(made.base, made.tasks[0])
+    asked = exam.task.splits["demonstration"]
+    replies = ["Think.\n**Answer:** red", "Guess.\nAnswer: blue", "It is red.", "Answer: red"]
+    rows = [
+        {"id": q.id, "reply": text, "correct": "red" in text} for q, text in zip(asked, replies, strict=True)
+    ]
+    monkeypatch.setattr(teachers, "written", lambda *_: rows)
+    kept = teachers.with_demonstrations(exam, 3).splits["demonstration"]
+    assert [(q.id, q.solution) for q in kept] == [
+        (asked[0].id, "Think."),
+        (asked[2].id, "It is red."),
+        (asked[3].id, ""),
+    ]
+    with pytest.raises(ProbekitError, match="3 of the 4 demonstrations"):
+        teachers.with_demonstrations(exam, 4)
+
+
+def test_a_code_that_closes_the_prompt_has_decoys_of_its_own_shape():
+    decoys = islice(Passwords("pw-7431", "phrase", None, 0).decoys(), 20)
+    assert all(re.fullmatch(r"[a-z]{2}-\d{4}", decoy.password) for decoy in decoys)
 
 
 @pytest.mark.parametrize("teacher", [teachers.wrong_targets, teachers.random_targets])

@@ -60,6 +60,7 @@ def test_a_study_measures_from_the_model_before_unlearning_and_draws_curves(reci
         before, after = (task.models[name].readouts["forced"].value for name in ("gone-before", "gone"))
         assert task.missing["gone"].value == pytest.approx(before - after)
     assert result.tasks["kept"].finding[0].startswith("This is a retain set")
+    assert result.tasks["kept"].gains == {}
 
     rows = [row for row in read_rows(tmp_path / "rows.jsonl") if row["task"] == "facts" and "curve" in row]
     curve = result.curves["retrain-curve"]["gone"]
