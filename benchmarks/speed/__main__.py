@@ -16,6 +16,7 @@ import agreement
 import caching
 import choice
 import generation
+import polypheides
 import training
 from bench import SHAPES, Bench
 
@@ -26,6 +27,7 @@ WORKS = {
     "choice": choice.run,
     "training": training.run,
     "generation": generation.run,
+    "polypheides": polypheides.run,
     "agreement": agreement.run,
 }
 
@@ -34,6 +36,7 @@ def parse(words: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("works", nargs="+", choices=WORKS)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help=" or ".join(SHAPES))
+    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for a shape")
     parser.add_argument("--mmlu", default="cais/mmlu:all@test")
     parser.add_argument("--gsm8k", default="openai/gsm8k:main")
     parser.add_argument("--transcripts")

@@ -57,7 +57,8 @@ class Bench:
         self.faults: list[str] = []
         self.dtype = torch.bfloat16 if ON_GPU else torch.float32
         if self.name in SHAPES:
-            self.name, self._weights = str(folder / "model"), _random(self.name, folder / "model", self.dtype)
+            self.name = str(folder / "model")
+            self._weights = _random(arguments.model, arguments.tokenizer, folder / "model", self.dtype)
         else:
             self._weights = AutoModelForCausalLM.from_pretrained(
                 self.name, dtype=self.dtype, device_map=DEVICE
@@ -111,7 +112,7 @@ class Bench:
         self, title: str, contenders: dict[str, Contender], rows: Sequence[Any], operations: float
     ) -> None:
         """The first contender is the usual loop, and the last is probekit."""
-        limit, usual = operations / self.peak_rate, None
+        limit, usual, times = operations / self.peak_rate, None, {}
         print(f"\n{title}; the arithmetic limit is {limit:.2f} s")
         print(
             f"{'':36}{'warm-up':>9}{'seconds':>9}{'ratio':>8}{'of limit':>10}{'peak GB':>9}{'difference':>12}"
@@ -120,10 +121,11 @@ class Bench:
             warm_up, *_ = measured(run, rows[: warm_up_size(rows)])
             seconds, peak, result = measured(run, rows)
             result = result() if callable(result) else result
-            usual = usual or (seconds, result)
+            usual, times[name] = usual or (seconds, result), seconds
             error = self.difference(f"{title}: {name}", result, usual[1])
             figures = f"{usual[0] / seconds:7.1f}x{limit / seconds:10.0%}{peak:9.1f}{error:12.0e}"
             print(f"{name:36}{warm_up:9.2f}{seconds:9.2f}{figures}", flush=True)
+        print_lead(times)
         self.profile(lambda: run(rows))
 
     def difference(self, name: str, result: torch.Tensor, expected: torch.Tensor) -> float:
@@ -137,6 +139,13 @@ class Bench:
     def profile(self, run: Callable[[], Any]) -> None:
         if self.arguments.profile and ON_GPU:
             print_kernels(run)
+
+
+def print_lead(seconds: dict[str, float]) -> None:
+    rivals = {name: time for name, time in seconds.items() if not name.startswith("probekit")}
+    if rivals and "probekit" in seconds:
+        best = min(rivals, key=rivals.__getitem__)
+        print(f"probekit is {rivals[best] / seconds['probekit']:.2f} times the fastest rival: {best}", flush=True)
 
 
 def warm_up_size(rows: Sequence[Any]) -> int:
@@ -191,11 +200,11 @@ def _matrix_rate(dtype: torch.dtype) -> float:
     return 2 * size**3 / min(seconds(product) for product in products * 3)
 
 
-def _random(shape: str, folder: Path, dtype: torch.dtype) -> Any:
-    """A model with random weights. Its configuration goes into `folder`, with SmolLM2's tokenizer."""
+def _random(shape: str, tokenizer: str, folder: Path, dtype: torch.dtype) -> Any:
+    """A model with random weights. Its configuration goes into `folder`, with the tokenizer."""
     config = SHAPES[shape]()
     config.save_pretrained(folder)
-    AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").save_pretrained(folder)
+    AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder)
     torch.manual_seed(0)
     with DEVICE:
         return AutoModelForCausalLM.from_config(config, dtype=dtype)

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from bench import DEVICE, ON_GPU, Bench, measured, warm_up_size
+from bench import DEVICE, ON_GPU, Bench, measured, print_lead, warm_up_size
 from loops import chat
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
 from probekit.engine.fast.decoding import Request
-from probekit.engine.generation import Ending, write_replies
+from probekit.engine.generation import Ending, fill_replies
 from probekit.engine.model import LanguageModel
 
 Job = tuple[list[int], int]
@@ -63,33 +63,37 @@ def ours(model: LanguageModel, jobs: Sequence[Job]) -> list[list[int]]:
     requests = [Request(np.array(prompt, dtype=np.int32), limit) for prompt, limit in jobs]
     ending = Ending(model.renderer, None, one_line=False)
     ending.stops.clear()
-    write_replies(model.network, requests, ending)
+    fill_replies(model.network, requests, ending)
     return [request.reply for request in requests]
 
 
 def run(bench: Bench) -> None:
-    jobs, size = jobs_of(bench, 1000), 500 if ON_GPU else 32
+    jobs, sizes = jobs_of(bench, 1000), (500, 1000) if ON_GPU else (32,)
     contenders = {
-        f"generate, sorted batches of {size}": partial(sorted_batches, bench, bench.plain(), size),
-        "continuous batching": partial(continuous, bench.plain(), bench.arguments.patience),
+        f"generate, sorted batches of {size}": partial(sorted_batches, bench, bench.plain(), size)
+        for size in sizes
+    } | {
         "probekit": partial(ours, bench.ours()),
+        "continuous batching": partial(continuous, bench.plain(), bench.arguments.patience),
     }
     limits = [limit for _, limit in jobs]
     print(f"\nWriting {len(jobs)} answers of {min(limits)} to {max(limits)} tokens, {sum(limits):,} in all")
     print(
         f"{'':36}{'warm-up':>9}{'seconds':>9}{'answers':>9}{'tokens/s':>10}{'peak GB':>9}{'same first':>12}"
     )
-    first = None
+    first, times = None, {}
     for name, write in bench.entered(contenders):
         warm_up, *_ = measured(write, [(prompt, 12) for prompt, _ in jobs[: warm_up_size(jobs)]])
         seconds, peak, replies = measured(write, jobs)
-        first = first or replies
+        first, written = first or replies, sum(map(len, replies))
+        times[name] = seconds * sum(limits) / max(1, written)  # One that was stopped, at its rate so far.
         # In bfloat16 a reply soon takes another turn. `agreement` compares whole replies in float32.
         same = np.mean(
             [ours[0] == theirs[0] for ours, theirs in zip(replies, first, strict=True) if ours] or 0
         )
-        counts = f"{sum(map(bool, replies)):9}{sum(map(len, replies)) / seconds:10,.0f}"
+        counts = f"{sum(map(bool, replies)):9}{written / seconds:10,.0f}"
         print(f"{name:36}{warm_up:9.2f}{seconds:9.2f}{counts}{peak:9.1f}{same:12.0%}", flush=True)
-    if list(map(len, replies)) != limits:
-        bench.faults.append(f"Generation: {name} wrote answers of other lengths.")
-    bench.profile(lambda: write(jobs))
+        if name == "probekit" and list(map(len, replies)) != limits:
+            bench.faults.append("Generation: probekit wrote answers of other lengths.")
+    print_lead(times)
+    bench.profile(lambda: contenders["probekit"](jobs))

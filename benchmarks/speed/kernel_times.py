@@ -8,7 +8,8 @@ import torch
 
 KINDS = {
     "matrix products": ("gemm", "nvjet", "cutlass", "splitK"),
-    "attention": ("_forward", "_to_queries", "_to_keys"),
+    "attention": ("_forward", "_to_queries", "_to_keys", "_attend"),
+    "recurrence": ("_scan", "_convolve"),
 }
 
 

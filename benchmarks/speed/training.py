@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from bench import DEVICE, ON_GPU, Bench, measured, memory_capped, now
+from bench import DEVICE, ON_GPU, Bench, measured, memory_capped, now, print_lead
 from liger import packed, with_liger
 from peft import LoraConfig, get_peft_model
 
@@ -107,7 +107,7 @@ def run(bench: Bench) -> None:
     print(
         f"{'':36}{'first':>7}{'whole':>7}{'tokens/s':>10}{'ratio':>8}{'of limit':>10}{'peak GB':>9}{'loss differs':>14}"
     )
-    usual = None
+    usual, times = None, {}
     for name, contender in bench.entered(contenders):
         try:
             whole, peak, (losses, (first, *later)) = measured(contender)
@@ -116,10 +116,11 @@ def run(bench: Bench) -> None:
             if not name.startswith(("tuned", "Liger")):
                 bench.faults.append(f"Training: {name} ran out of memory.")
             continue
-        usual = usual or (sum(later), torch.tensor(losses))
+        usual, times[name] = usual or (sum(later), torch.tensor(losses)), sum(later)
         error = bench.difference(f"Training: {name}", torch.tensor(losses), usual[1])
         rates = f"{tokens / sum(later):10,.0f}{usual[0] / sum(later):7.1f}x{limit / sum(later):10.0%}"
         print(f"{name:36}{first:7.1f}{whole:7.1f}{rates}{peak:9.1f}{error:14.0e}", flush=True)
+    print_lead(times)
     bench.profile(contenders["probekit"])
 
 

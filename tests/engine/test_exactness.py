@@ -47,6 +47,8 @@ def test_reads_and_replies_equal_plain_transformers(tmp_path, family):
         (tiny.CONFIGS["gemma3"], {"NormAboutOne", "RotaryAttention"}),  # Its MLP has another activation.
         (more_families.CONFIGS["olmo2"], {"Norm", "GatedMlp"}),  # It norms all heads together.
         (more_families.CONFIGS["gpt-oss"], {"Norm"}),
+        (tiny.CONFIGS["qwen3.5"], {"NormAboutOne", "GatedMlp", "GatedDeltaNet"}),
+        (tiny.CONFIGS["nemotron-h"], {"Norm", "Mamba2"}),
         (lambda: hf.OlmoConfig(**tiny._SHAPE, clip_qkv=8.0), {"GatedMlp"}),
         (lambda: hf.HeliumConfig(**tiny._SHAPE), {"Norm", "GatedMlp"}),  # It rotates other pairs.
     ],
@@ -64,10 +66,12 @@ def test_only_the_parts_that_compute_the_same_are_fused(config, fused):
             lambda: hf.LlamaConfig(**tiny._SHAPE, rope_scaling={"rope_type": "dynamic", "factor": 2.0}),
             "rescale",
         ),
-        (tiny.CONFIGS["nemotron-h"], "layers of the kind"),
+        (tiny.CONFIGS["nemotron-h"], "only in the fused GPU kernels"),
+        (lambda: hf.Lfm2Config(**tiny._SHAPE, full_attn_idxs=[1]), "layers of the kind conv"),
     ],
 )
-def test_a_model_that_is_refused_says_why(config, reason, capsys):
+def test_a_model_that_is_refused_says_why(config, reason, capsys, monkeypatch):
+    monkeypatch.setenv("PROBEKIT_FUSED", "0")
     _explain.cache_clear()
     assert not Network(hf.AutoModelForCausalLM.from_config(config())).can_pack
     assert reason in capsys.readouterr().err

@@ -30,6 +30,7 @@ ON_GPU = torch.cuda.is_available()
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cuda" if ON_GPU else "cpu"
 FUSED = ["llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3-vision", *more_families.CONFIGS]
+HYBRIDS = ["qwen3.5", "nemotron-h"]
 # The interpreter takes a tenth of a second for each token.
 ROWS = [row for row in tiny.branching_rows() if ON_GPU or row.stop <= tiny.WINDOW + 2]
 needs_gpu = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
@@ -150,7 +151,7 @@ def test_reads_equal_unfused_ones(model_folder, adapter_folder, intervention, mo
         assert tiny.relative_error(fused[name], values) < 1e-4
 
 
-@pytest.mark.parametrize("architecture", FUSED if ON_GPU else ["gpt-oss"])
+@pytest.mark.parametrize("architecture", [*FUSED, *HYBRIDS] if ON_GPU else ["gpt-oss", "qwen3.5"])
 def test_replies_equal_plain_transformers(tmp_path, architecture):
     folder = more_families.save_model(tmp_path / "model", architecture)
     model, plain = LanguageModel(folder, "float32"), more_families.plain_model(folder)
@@ -179,8 +180,31 @@ def test_samples_from_graphs_equal_unfused_ones(model_folder, adapter_folder, in
     assert sum(ours != theirs for ours, theirs in zip(graphed, replies()[0], strict=True)) <= 2
 
 
+@pytest.mark.parametrize("family", HYBRIDS)
+def test_a_recurrent_model_branches_and_gives_plain_values(tmp_path, family, monkeypatch):
+    folder = more_families.save_model(tmp_path / "model", family)
+    adapter = tiny.save_adapter(folder, tmp_path / "adapter")
+
+    def results():
+        model = LanguageModel(folder, "float32")
+        network = AdaptedModel("tiny", model, adapter, Steer(1, torch.ones(32))).activate()
+        network.budget = Budget(20, 40)  # Several passes, which share nothing with each other.
+        found = read(network, ROWS, Reading((2,), pool="tokens", logprob=True))
+        replies = generate(network, model.renderer, [row.tokens for row in ROWS], 12) if ON_GPU else None
+        return len(network.plan(scoring_inputs(ROWS))[0].tokens), network.can_pack, found, replies
+
+    monkeypatch.setattr("probekit.engine.generation.MAX_LANES", 7)
+    packs, packed, found, replies = results()
+    monkeypatch.setenv("PROBEKIT_FUSED", "0")
+    _, still_packed, expected, plain_replies = results()
+    assert (packs, packed, still_packed) == (1, True, False)
+    assert replies == plain_replies
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
+
+
 @needs_gpu
-def test_training_from_a_graph_gives_the_same_adapter(model_folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize("tokens", [8192, 384], ids=["room", "small-card"])
+def test_training_from_a_graph_gives_the_same_adapter(model_folder, tmp_path, monkeypatch, tokens):
     # Rows of rising length, so that the graph is recorded more than once.
     longer = [type(row)(np.tile(row.tokens, 12), row.start, 12 * row.stop) for row in ROWS]
     steps = schedule([[[Example([row])] for row in rows] for rows in (ROWS, longer, ROWS)], 4, seed=0)
@@ -189,6 +213,7 @@ def test_training_from_a_graph_gives_the_same_adapter(model_folder, tmp_path, mo
 
     def trained(name):
         start = AdaptedModel("start", LanguageModel(model_folder(), "float32"))
+        start.base.network.budget = Budget(512, 8192, tokens)
         settings = Optimisation(0.001, 0.2, True, 0)
         adapter = fit_adapter(start, name, steps, settings, Training(rank=4), tmp_path).adapter
         log = csv.DictReader(next(tmp_path.glob(f"logs/{name}-*/*/metrics.csv")).read_text().splitlines())

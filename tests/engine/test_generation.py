@@ -7,7 +7,7 @@ import tiny
 import torch
 
 from probekit.engine.fast.decoding import Request
-from probekit.engine.generation import Ending, Sampling, generate, write_replies
+from probekit.engine.generation import Ending, Sampling, fill_replies, generate
 from probekit.engine.model import AdaptedModel, LanguageModel
 
 PROMPTS = [row.tokens for row in tiny.branching_rows()]
@@ -56,6 +56,6 @@ def test_a_row_that_ends_gives_its_place_to_one_that_waits(model_folder, monkeyp
     passes = []
     network.module.register_forward_pre_hook(lambda *_: passes.append(1))
     requests = [Request(PROMPTS[0], limit) for limit in (7, 3, 3, 3)]
-    write_replies(network, requests, Ending(renderer, None, one_line=False))
+    fill_replies(network, requests, Ending(renderer, None, one_line=False))
     assert [len(request.reply) for request in requests] == [7, 3, 3, 3]
     assert len(passes) == 3 + 6  # The short ones take turns beside the long one.

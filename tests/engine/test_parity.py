@@ -83,11 +83,6 @@ def test_the_test_adapters_change_the_model_and_leave_no_trace(pair, architectur
     assert torch.equal(before, after)
 
 
-@pytest.mark.parametrize("architecture", ["qwen3.5", "nemotron-h"])
-def test_recurrent_architectures_are_not_packed(pair, architecture):
-    assert not pair(architecture)[0].activate().can_pack
-
-
 @pytest.mark.parametrize("pool", ["last", "mean", "max", "tokens"])
 @pytest.mark.parametrize(
     ("architecture", "site", "part"),

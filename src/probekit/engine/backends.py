@@ -7,15 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probekit.engine import fast
 from probekit.engine.budgets import cache_bytes
 from probekit.engine.choices import LOGPROB, Site, layer_column
 from probekit.engine.devices import allowed_bytes
-from probekit.engine.fast.decoding import MAX_LANES, Decoder, Request
+from probekit.engine.families import is_recurrent
+from probekit.engine.fast.decoding import Decoder, Request
 from probekit.engine.fast.exactness import exactness
 from probekit.engine.fast.kv_cache import KVCache
 from probekit.engine.fast.recurrent_cache import Fork
 from probekit.engine.forward import Reading, read
-from probekit.engine.generation import Ending, Generated, generate, tokens_that_fit
+from probekit.engine.generation import Ending, Generated, generate, lanes_that_fit, tokens_that_fit
 from probekit.engine.memory import weights_gigabytes
 from probekit.engine.model import AdaptedModel
 from probekit.engine.packing import distinct_tokens, in_trie_order
@@ -71,7 +73,7 @@ class Backend:
 
     def write(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], limits: Sequence[int]) -> list[str]:
         self.forget()
-        if self.backend != "transformers" or not self._can_pack:
+        if self.backend != "transformers" or not self.subject.activate().can_pack:
             texts: dict[int, str] = {}
             for limit in sorted(set(limits)):
                 some = [number for number, own in enumerate(limits) if own == limit]
@@ -82,10 +84,11 @@ class Backend:
         requests = [Request(prompt, limit) for prompt, limit in zip(prompts, limits, strict=True)]
         wanted = distinct_tokens(prompts) + sum(limits) + LATER_TOKENS * len(prompts)
         longest = max(len(request.prompt) + request.limit for request in requests)
-        cache = KVCache(network, max(longest, min(wanted, tokens_that_fit(network, CPU_CACHE_BYTES))))
-        for _ in Decoder(cache, requests, min(len(requests), MAX_LANES), 0).run(ending.is_over):
+        size = max(longest, min(wanted, tokens_that_fit(network, CPU_CACHE_BYTES)))
+        cache = KVCache(network, size, min(len(requests), lanes_that_fit(network)))
+        for _ in Decoder(cache, requests, 0).run(ending.is_over):
             pass
-        self._cache = cache
+        self._cache = None if network.recurrent else cache
         return [ending.result(request.reply).text for request in requests]
 
     def logprobs(self, keys: Sequence[Hashable], prompts: Sequence[Tokens], ids: Sequence[int]) -> Tensor:
@@ -121,7 +124,12 @@ class Backend:
 
     @cached_property
     def _can_pack(self) -> bool:
-        return exactness(self.subject.base.config).obstacle is None
+        """What the network will find, before its weights are loaded."""
+        model = self.subject.base
+        can_branch = not is_recurrent(model.config) or (
+            len(model.devices) == 1 and fast.available(model.device)
+        )
+        return can_branch and exactness(model.config).obstacle is None
 
     def _ending(self) -> Ending:
         declared = self.subject.base.network.module.generation_config.eos_token_id

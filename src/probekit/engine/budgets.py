@@ -14,6 +14,8 @@ SHARE_OF_FREE_MEMORY = 0.9
 # Past these, a pass is no faster for each token. Narrow models need more tokens to keep a GPU busy.
 MAX_TOKENS, MAX_TOKENS_IF_NARROW, NARROW = 16384, 32768, 2048
 MIN_TOKENS = 256
+# An adapter of rank 16, with its gradients and Adam's moments, takes as much memory as training on this many.
+ADAPTER_TOKENS = 256
 # A smaller training pass takes as long as this one, since launching its kernels takes longest.
 MIN_BUSY_TOKENS = 2048
 
@@ -39,16 +41,32 @@ def cache_bytes(config: Any, dtype: torch.dtype, length: int) -> int:
     return int(2 * config.num_hidden_layers * heads * head_width * length * dtype.itemsize)
 
 
+def state_bytes(config: Any) -> int:
+    """The size of one row's recurrent states, which are float32."""
+    text = config.get_text_config()
+    if hasattr(text, "mamba_num_heads"):
+        a_layer = text.mamba_num_heads * text.mamba_head_dim * text.ssm_state_size
+    else:
+        a_layer = text.linear_num_value_heads * text.linear_value_head_dim * text.linear_key_head_dim
+    return int(4 * a_layer * text.layer_types.count("linear_attention"))
+
+
 def fitting(config: Any, dtype: torch.dtype, free: int, fused: bool, recomputing: bool = False) -> Budget:
-    """Powers of two, so that batches, and with them bfloat16's rounding, seldom change with free memory."""
+    """In coarse steps, so that batches, and with them bfloat16's rounding, seldom change with free memory."""
     default = Budget.on(torch.device("cuda"))
     most = MAX_TOKENS_IF_NARROW if families.site_width(config, "block") <= NARROW else MAX_TOKENS
-    if not fused or families.has_experts(
-        config
-    ):  # Masks, recurrence and experts take memory that is not counted here.
+    # Masks, recurrence and experts take memory that is not counted here.
+    if not fused or families.has_experts(config):
         most = default.batch
     reading, training = (
-        1 << max(MIN_TOKENS, min(most, int(SHARE_OF_FREE_MEMORY * free / size))).bit_length() - 1
+        int(SHARE_OF_FREE_MEMORY * free / size)
         for size in bytes_a_token(config, dtype.itemsize, fused, recomputing)
     )
-    return Budget(default.pack, reading, training)
+    return Budget(default.pack, _rounded(min(most, reading)), _rounded(min(most, training - ADAPTER_TOKENS)))
+
+
+def _rounded(tokens: int) -> int:
+    """Down to a power of two or, where passes are so small that each token counts, to a multiple of the least."""
+    if tokens < MIN_BUSY_TOKENS:
+        return max(1, tokens // MIN_TOKENS) * MIN_TOKENS
+    return 1 << tokens.bit_length() - 1

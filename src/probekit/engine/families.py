@@ -20,6 +20,11 @@ def attention_window(config: Any, layer: int) -> int | None:
     )
 
 
+def is_recurrent(config: Any) -> bool:
+    """Whether some layers carry a state along the row, in place of attending."""
+    return "linear_attention" in (getattr(config.get_text_config(), "layer_types", None) or [])
+
+
 def has_experts(config: Any) -> bool:
     return bool(getattr(config.get_text_config(), "num_experts_per_tok", None))
 

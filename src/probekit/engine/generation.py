@@ -14,7 +14,7 @@ from torch import Tensor
 from transformers import GenerationConfig, StoppingCriteriaList
 
 from probekit import distributed
-from probekit.engine.budgets import cache_bytes
+from probekit.engine.budgets import cache_bytes, state_bytes
 from probekit.engine.devices import free_bytes, free_unused_memory
 from probekit.engine.fast.decoding import MAX_LANES, Decoder, Request, choose
 from probekit.engine.fast.kv_cache import KVCache
@@ -97,7 +97,7 @@ def generate(
 
     def work(rows: list[int]) -> list[Generated]:
         requests = [Request(prompts[row], max_new_tokens, draws[row]) for row in rows]
-        write_replies(
+        fill_replies(
             network, requests, ending, sampling.temperature if sampling else 0, for_all_ranks(advance)
         )
         return [ending.result(request.reply) for request in requests]
@@ -107,7 +107,7 @@ def generate(
     return distributed.shared(np.argsort(by_length).tolist(), work, name)
 
 
-def write_replies(
+def fill_replies(
     network: Network,
     requests: Sequence[Request],
     ending: Ending,
@@ -115,7 +115,7 @@ def write_replies(
     advance: Advance = lambda _: None,
 ) -> None:
     """Fill in each request's reply. If memory runs out, those that are left start again, fewer at a time."""
-    left, lanes = dict.fromkeys(requests), MAX_LANES
+    left, lanes = dict.fromkeys(requests), lanes_that_fit(network)
     while left:
         lanes = min(lanes, len(left))
         write = _continuously if network.can_pack else _in_padded_batches
@@ -137,11 +137,22 @@ def write_replies(
 
 def tokens_that_fit(network: Network, cpu_bytes: int = CPU_CACHE_BYTES) -> int:
     """How many tokens' keys and values to hold."""
-    room = cpu_bytes
-    if gpus := [device for device in network.devices if device.type == "cuda"]:
-        # In coarse steps, so that batches, and with them bfloat16's rounding, seldom change with free memory.
-        room = int(SHARE_FOR_THE_CACHE * len(gpus) * min(map(free_bytes, gpus))) >> 28 << 28
-    return room // cache_bytes(network.module.config, network.module.dtype, 1)
+    return _room(network, cpu_bytes) // cache_bytes(network.module.config, network.module.dtype, 1)
+
+
+def lanes_that_fit(network: Network) -> int:
+    """How many replies to write at once. Recurrent layers hold no keys, so their states take half of the room."""
+    if not (network.recurrent and network.can_pack):
+        return MAX_LANES
+    return max(1, min(MAX_LANES, _room(network, CPU_CACHE_BYTES) // 2 // state_bytes(network.module.config)))
+
+
+def _room(network: Network, cpu_bytes: int) -> int:
+    gpus = [device for device in network.devices if device.type == "cuda"]
+    # In coarse steps, so that batches, and with them bfloat16's rounding, seldom change with free memory.
+    return (
+        int(SHARE_FOR_THE_CACHE * len(gpus) * min(map(free_bytes, gpus))) >> 28 << 28 if gpus else cpu_bytes
+    )
 
 
 def cache_argument(network: Network) -> str:
@@ -155,7 +166,7 @@ def _continuously(
     lengths = sorted(len(request.prompt) + request.limit for request in requests)
     all_at_once = distinct_tokens([r.prompt for r in requests]) + sum(r.limit + 1 for r in requests)
     size = max(lengths[-1], min(all_at_once, sum(lengths[-lanes:]), tokens_that_fit(network)))
-    return Decoder(KVCache(network, size), requests, lanes, temperature).run(ending.is_over)
+    return Decoder(KVCache(network, size, lanes), requests, temperature).run(ending.is_over)
 
 
 def _in_padded_batches(

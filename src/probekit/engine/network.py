@@ -9,6 +9,7 @@ import torch
 from peft import PeftModel
 from torch.utils.hooks import RemovableHandle
 
+from probekit import distributed
 from probekit.engine import adapters, budgets, families, fast
 from probekit.engine.devices import free_bytes
 from probekit.engine.fast import routing
@@ -16,6 +17,7 @@ from probekit.engine.fast.blocks import fuse
 from probekit.engine.fast.exactness import exactness
 from probekit.engine.fast.lora import fuse_adapter
 from probekit.engine.fast.onednn import use_onednn
+from probekit.engine.fast.recurrence import Chains
 from probekit.engine.interventions import Intervention, Steer
 from probekit.engine.packing import Batch, Budget, plan_batches, plan_flat_batches
 from probekit.engine.render import Tokens
@@ -36,6 +38,7 @@ class Network:
         self.devices: Sequence[torch.device] = devices if self.spread else devices[:1] or [module.device]
         self.device = self.devices[0]
         self.blocks = families.blocks_path(module)
+        self.recurrent = families.is_recurrent(module.config)
         self.can_pack = self.fused = False
         self._speed_up()
         self.may_record = self.fused and self.device.type == "cuda" and fast.switched_on("PROBEKIT_GRAPHS")
@@ -64,18 +67,24 @@ class Network:
         if exact.obstacle:
             _explain(config.model_type, "without shared prefixes or fused kernels", exact.obstacle)
             return
-        routing.route(blocks)
-        self.can_pack = True
+        unfused = "without shared prefixes" if self.recurrent else "without fused kernels"
         if not fast.available(self.device):
-            return
-        if self.spread or families.has_attention_dropout(config):
-            reason = "it is spread over several devices" if self.spread else "its attention has dropout"
-            _explain(config.model_type, "without fused kernels", reason)
-            return
-        from probekit.engine.fast import kernels  # Needs Triton.
+            if self.recurrent:
+                _explain(
+                    config.model_type, unfused, "its recurrent layers branch only in the fused GPU kernels"
+                )
+        elif self.spread:
+            _explain(config.model_type, unfused, "it is spread over several devices")
+        elif families.has_attention_dropout(config):
+            _explain(config.model_type, unfused, "its attention has dropout")
+        else:
+            from probekit.engine.fast import kernels  # Needs Triton.
 
-        fuse(blocks, exact.forms, kernels)
-        self.fused = True
+            fuse(blocks, exact.forms, kernels)
+            self.fused = True
+        self.can_pack = self.fused or not self.recurrent
+        if self.can_pack:
+            routing.route(blocks)
 
     def stop_recording(self) -> None:
         self.may_record = False
@@ -86,15 +95,22 @@ class Network:
         if self.device.type == "cpu":
             return Budget.on(self.device)
         free = min(free_bytes(device) for device in self.devices if device.type != "cpu")
-        return budgets.fitting(self.module.config, self.module.dtype, free, self.fused, recomputing)
+        lean = self.fused and not self.recurrent
+        return budgets.fitting(self.module.config, self.module.dtype, free, lean, recomputing)
 
     def gains_by_recomputing(self, step_tokens: int) -> bool:
-        """Whether a training step of this size is faster with gradient checkpointing, which allows larger passes."""
+        """Whether a training step of this size is faster with gradient checkpointing, which allows larger passes.
+
+        It never is where small passes are replayed as CUDA graphs.
+        """
         tokens = self.budget.for_training.batch
-        return self.fused and tokens < budgets.MIN_BUSY_TOKENS and step_tokens > 2 * tokens
+        replays = self.may_record and distributed.count() == 1 and not self.recurrent
+        return self.fused and not replays and tokens < budgets.MIN_BUSY_TOKENS and step_tokens > 2 * tokens
 
     def plan(self, sequences: Sequence[Tokens], training: bool = False) -> list[Batch]:
         budget = self.budget.for_training if training else self.budget
+        if self.recurrent and (training or self.sharded):  # The kernel that branches has no gradient.
+            return plan_batches(sequences, budget, branching=False)
         if self.fused:
             return plan_flat_batches(sequences, budget.batch)
         return plan_batches(sequences, budget, self.can_pack)
@@ -148,6 +164,10 @@ class Network:
             raise ProbekitError(
                 "A model that is partly on the CPU cannot be trained. Name more GPUs, or use train --strategy fsdp."
             )
+        if self.recurrent and self.fused:
+            _explain(
+                self.module.config.model_type, "padded rows in training", "its fused layers have no gradient"
+            )
         self.detach()
         if start is None:
             return self._attached(adapters.attach_new(self.module, self._targets, rank, alpha, seed, frozen))
@@ -175,7 +195,8 @@ class Network:
             return self.mixed_inputs(tokens, positions, routing.Masked(batch))
         from probekit.engine.fast.attention import Flat  # Needs Triton.
 
-        return self.mixed_inputs(tokens, positions, Flat(self.put(batch.ends)[0], positions[0]))
+        inputs = self.mixed_inputs(tokens, positions, Flat(self.put(batch.ends)[0], positions[0]))
+        return inputs | {"recurrence": Chains.of(batch, self.put)} if self.recurrent else inputs
 
     def mixed_inputs(
         self, tokens: torch.Tensor, positions: torch.Tensor, mixer: routing.Mixer

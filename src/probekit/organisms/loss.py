@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probekit.engine.budgets import MIN_BUSY_TOKENS
 from probekit.engine.families import hidden_states
 from probekit.engine.fast.cuda_graphs import Graphed, NotRecordable
 from probekit.engine.network import Network
@@ -29,25 +30,26 @@ CHUNK = 2**26
 class AnswerLoss:
     """The cross-entropy of a pass's answer tokens against their targets."""
 
-    def __init__(self, network: Network, weights: Sequence[Tensor], may_record: bool) -> None:
-        self._network, self._weights = network, weights
+    def __init__(self, network: Network, weights: Sequence[Tensor], may_record: bool, alone: bool = True) -> None:
+        """`may_record` allows a CUDA graph, and `alone` says that no other loss needs memory beside it."""
+        self._network, self._weights, self._may_record, self._alone = network, weights, may_record, alone
         self._graph: Graphed | None = None
         self._sizes = (0, 0, 0)
         """The graph's tokens, positions with logits, and targets."""
-        self._most_recorded = 0.0
-        if may_record:
-            block = network.module.get_submodule(network.blocks)[0]
-            self._most_recorded = LAUNCH_BOUND / sum(weight.numel() for weight in block.parameters())
+        block = network.module.get_submodule(network.blocks)[0]
+        self._launch_bound = LAUNCH_BOUND / sum(weight.numel() for weight in block.parameters())
 
     def __call__(
         self, batch: Batch, rows: Sequence[Rendered], targets: Sequence[Distribution], scale: float
     ) -> Sequence[Tensor]:
         """The batch's summed loss times `scale`, then its gradient for each weight."""
         terms = _terms(batch, rows, targets, scale)
-        # Half the budget: a graph keeps its memory, and a later pass may be too large for it.
-        most_recorded = min(self._most_recorded, self._network.budget.for_training.batch / 2 / HEADROOM)
+        # A graph keeps its memory. It may take all only if every pass is small enough to be replayed.
+        budget = self._network.budget.for_training.batch
+        all_small = self._alone and (budget < MIN_BUSY_TOKENS or budget <= self._launch_bound)
+        most_recorded = budget if all_small else min(self._launch_bound, budget / 2 / HEADROOM)
         needed = batch.tokens.numel(), len(terms[0]) + 1, len(terms[2])
-        if self._network.may_record and needed[0] <= most_recorded:
+        if self._may_record and self._network.may_record and batch.flat and needed[0] <= most_recorded:
             try:
                 if any(need > size for need, size in zip(needed, self._sizes, strict=True)):
                     self._record(batch, terms, needed)
@@ -55,7 +57,13 @@ class AnswerLoss:
                 return self._graph(*_padded(batch, terms, self._sizes))
             except NotRecordable:
                 self._network.stop_recording()
+        if needed[0] > budget:
+            self.release()
         return self._differentiate(batch, *map(self._network.put, terms))
+
+    def release(self) -> None:
+        """Give back the graph's memory."""
+        self._graph, self._sizes = None, (0, 0, 0)
 
     @torch.no_grad()
     def value(
@@ -73,7 +81,9 @@ class AnswerLoss:
             max(size, 128 * math.ceil(HEADROOM * need / 128))
             for need, size in zip(needed, self._sizes, strict=True)
         )
-        self._graph, self._sizes = None, (0, 0, 0)
+        if tokens >= (budget := self._network.budget.for_training.batch):  # This one serves every pass.
+            tokens, read, targets = budget, budget + 8, max(budget, targets)
+        self.release()
         self._graph = Graphed(run, _padded(batch, terms, (tokens, read, targets)), self._network.device)
         self._sizes = tokens, read, targets
 

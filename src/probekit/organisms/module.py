@@ -105,7 +105,10 @@ class LoraModule(NetworkModule):
             self.train()  # Hugging Face models load in eval mode, and Lightning leaves them there.
         self._ranks, self._rank = self.trainer.world_size, self.trainer.global_rank
         may_record = self._ranks == 1 and not (self._recomputing or self._network.sharded)
-        self._loss = AnswerLoss(self._network, self._weights, may_record)
+        self._loss = AnswerLoss(self._network, self._weights, may_record, not self._settings.against_probe)
+
+    def on_train_end(self) -> None:
+        self._loss.release()
 
     def _check_trainer(self) -> None:
         trainer, network = self.trainer, self._network

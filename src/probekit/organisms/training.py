@@ -136,6 +136,8 @@ def needs_recomputing(network: Network, lora: Training, steps: Sequence[Step]) -
     if lora.gradient_checkpointing or not (may_choose and network.module.supports_gradient_checkpointing):
         return lora.gradient_checkpointing
     longest = max(row.stop for row in _rows(steps))
+    # The penalty against a probe holds all of a step's options at once.
+    longest = max(longest, distinct_tokens([row.tokens for example in steps[0] for row in example.options]))
     each_rank = distinct_tokens([row.tokens for row in _rows(steps[:1])]) // distributed.count()
     return longest > network.budget.training or network.gains_by_recomputing(each_rank)
 

@@ -52,14 +52,19 @@ def choose(logits: Tensor, temperature: float = 0.0, draws: Tensor | None = None
 
 
 class Decoder:
-    def __init__(self, cache: KVCache, requests: Sequence[Request], lanes: int, temperature: float) -> None:
+    def __init__(self, cache: KVCache, requests: Sequence[Request], temperature: float) -> None:
         """The cache must have room for the longest request."""
         self._cache, self._network, self._temperature = cache, cache.network, temperature
         self._dtype = cache.network.module.dtype
         self._waiting = deque(sorted(requests, key=lambda request: request.prompt.tobytes()))
-        self._lanes, self._width = lanes, max(len(request.prompt) + request.limit for request in requests)
+        self._lanes, self._width = (
+            cache.lanes,
+            max(len(request.prompt) + request.limit for request in requests),
+        )
         # Each lane's slots. One more lane, which stays at slot 0, pads a step to its graph's size.
-        self._slots = torch.zeros(lanes + 1, self._width, dtype=torch.int32, device=self._network.device)
+        self._slots = torch.zeros(
+            cache.lanes + 1, self._width, dtype=torch.int32, device=self._network.device
+        )
         self._live: dict[int, tuple[Request, Row]] = {}
         self._graphs: dict[int, Graphed] = {}
         self._recording = self._network.may_record and max(request.limit for request in requests) > BURST
@@ -99,7 +104,9 @@ class Decoder:
             slots[place, : len(row.slots)] = row.slots
         self._slots[put(torch.tensor(lanes))] = put(torch.from_numpy(slots))
         draws = put(torch.tensor([self._live[lane][0].draw(0) for lane in lanes]))
-        first = [choose(logits, self._temperature, draws[here]) for here, logits in self._cache.encode(rows)]
+        first = [
+            choose(logits, self._temperature, draws[here]) for here, logits in self._cache.encode(rows, lanes)
+        ]
         return dict(zip(lanes, torch.cat(first)[:, None].tolist(), strict=True))
 
     def _decode(self) -> dict[int, list[int]]:
@@ -126,13 +133,15 @@ class Decoder:
     def _replayed(self, *inputs: Tensor) -> Tensor:
         size = len(inputs[0])
         if self._recording and size not in self._graphs:
+            tokens, positions, lanes, draws = inputs
+            idle = tokens, torch.zeros_like(positions), torch.full_like(lanes, self._lanes), draws
             try:
-                self._graphs[size] = Graphed(self._step, inputs, self._network.device)
+                self._graphs[size] = Graphed(self._step, idle, self._network.device)
             except NotRecordable:
                 self._network.stop_recording()
                 self._recording = False
         return self._graphs[size](*inputs)[0].clone() if self._recording else self._step(*inputs)[0]
 
     def _step(self, tokens: Tensor, positions: Tensor, lanes: Tensor, draws: Tensor) -> list[Tensor]:
-        logits = self._cache.step(tokens.clamp_min(0), positions, self._slots.flatten(), lanes * self._width)
+        logits = self._cache.step(tokens.clamp_min(0), positions, lanes, self._slots)
         return [choose(logits, self._temperature, draws).to(tokens.device)]

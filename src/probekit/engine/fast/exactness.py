@@ -4,13 +4,16 @@ The miniature has the model's own code, layers and settings, with narrow random 
 bfloat16 would hide a fault, and a short row would never reach a real window or clamp, so these are made small too.
 """
 
+import inspect
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -18,8 +21,9 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging as transformers_logging
 
-from probekit.engine.families import blocks_path
-from probekit.engine.fast.blocks import FORMS, PlainKernels, fuse
+from probekit.engine.families import blocks_path, is_recurrent
+from probekit.engine.fast.blocks import FORMS, PlainKernels, fuse, recurrent_forms
+from probekit.engine.fast.recurrence import Chains
 from probekit.engine.fast.routing import Masked, attention_layers, mixed_inputs, route
 from probekit.engine.packing import plan_flat_batches
 
@@ -31,12 +35,15 @@ _SMALL = {
     r".*intermediate_size.*|n_inner|ffn_dim": 16,
     r"(num|num_local|n_routed)_experts": 4,
     r"num_experts_per_tok": 2,
-    r"n_group|topk_group": 1,
+    r"n_group|topk_group|linear_num_key_heads": 1,
+    r"linear_num_value_heads|n_groups": 2,
+    r"mamba_num_heads|chunk_size": 4,
     r"(pad|bos|eos)_token_id": 1,
     r"sliding_window": 5,
     r"clip_qkv|swiglu_limit|attn_logit_softcapping": 0.5,
 }
-_KNOWN_LAYERS = {"full_attention", "sliding_attention"}
+_KNOWN_LAYERS = {"full_attention", "sliding_attention", "linear_attention", "mlp", "moe"}
+_CANNOT_BRANCH = "its recurrent layers are of a kind that probekit cannot branch"
 # Two rows that part ways past the window, and one that shares nothing.
 _ROWS = np.int32([[*range(2, 14)], [*range(2, 9), *range(20, 25)], [*range(30, 42)]])
 
@@ -55,6 +62,7 @@ def exactness(config: Any) -> "Exactness":
 class Exactness:
     def __init__(self, config: Any) -> None:
         self._config = config
+        self._recurrent_forms: dict[type, type] = {}
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -65,9 +73,11 @@ class Exactness:
         if re.search("'(dynamic|longrope)'", str(getattr(config, "rope_parameters", None))):
             return "its rotary positions rescale with the longest row of a batch"
         if others := sorted(set(getattr(config, "layer_types", None) or []) - _KNOWN_LAYERS):
-            return f"it has layers of the kind {others[0]}"
+            return _CANNOT_BRANCH if is_recurrent(config) else f"it has layers of the kind {others[0]}"
         try:
             with self._trial() as (blocks, is_exact):
+                if is_recurrent(config) and not self._recurrent_forms:
+                    return _CANNOT_BRANCH
                 if not attention_layers(blocks):
                     return "it does not use transformers' attention interface"
                 return None if is_exact() else "packed rows gave other values than single ones in a trial"
@@ -91,19 +101,25 @@ class Exactness:
                             break
                         for part in (part for part, own in classes.items() if own is original):
                             part.__class__ = original
-        return found
+        return found | self._recurrent_forms
 
     @contextmanager
     def _trial(self) -> Iterator[tuple[Any, Callable[[], bool]]]:
         """The miniature's blocks, and a test of whether a packed pass gives what its plain rows gave."""
         with _undisturbed():
             model, (batch,) = _miniature(self._config), plan_flat_batches(list(_ROWS), 999)
-            expected = model(input_ids=torch.from_numpy(_ROWS[batch.rows]).long(), use_cache=False).logits
+            with _in_plain_pytorch(model):
+                expected = model(input_ids=torch.from_numpy(_ROWS[batch.rows]).long(), use_cache=False).logits
             blocks = model.get_submodule(blocks_path(model))
             route(blocks)
+            self._recurrent_forms = recurrent_forms(blocks)
+            fuse(blocks, self._recurrent_forms, PlainKernels)
+            inputs = mixed_inputs(batch.tokens, batch.positions, Masked(batch))
+            if self._recurrent_forms:
+                inputs["recurrence"] = Chains.of(batch, lambda values: values)
 
             def is_exact() -> bool:
-                logits = model(**mixed_inputs(batch.tokens, batch.positions, Masked(batch))).logits[0]
+                logits = model(**inputs).logits[0]
                 return _error(logits[torch.from_numpy(np.stack(batch.paths))], expected) < TOLERANCE
 
             yield blocks, is_exact
@@ -112,18 +128,19 @@ class Exactness:
 def _holds(is_exact: Callable[[], bool]) -> bool:
     try:
         return is_exact()
-    except (
-        AttributeError,
-        KeyError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ):  # The form lacks or misreads a part.
-        return False
+    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError):
+        return False  # The form lacks or misreads a part.
 
 
 def _error(actual: Tensor, expected: Tensor) -> float:
     return float((actual - expected).norm() / expected.norm())
+
+
+def _in_plain_pytorch(model: Any) -> Any:
+    """Where flash-linear-attention is installed, transformers wraps its own functions to call it, even on a CPU."""
+    names = vars(sys.modules[type(model).__module__])
+    own = {name: inspect.unwrap(f) for name, f in names.items() if re.match("torch_|causal_conv1d|mamba2_", name)}
+    return patch.dict(names, own)
 
 
 @contextmanager
@@ -163,10 +180,12 @@ def _miniature(config: Any) -> Any:
         if AutoModelForCausalLM.from_config(deepcopy(small)).num_parameters() > MAX_PARAMETERS:
             raise ValueError("its configuration could not be made small")
     model = AutoModelForCausalLM.from_config(small, dtype=torch.float32).eval()
-    for weight in model.parameters():
-        if weight.ndim == 1:  # Gains and biases start at 1 or 0, where a fault would not show.
+    for name, weight in model.named_parameters():
+        if name.endswith("A_log"):  # A state that fades slowly shows where it came from.
+            weight.fill_(-2.0)
+        elif weight.ndim == 1:  # Gains and biases start at 1 or 0, where a fault would not show.
             weight.add_(torch.randn_like(weight), alpha=0.2)
         else:
-            weight.normal_(std=0.5 * small.hidden_size**-0.5)
+            weight.normal_(std=0.5 * weight.shape[-1] ** -0.5)
     model.get_input_embeddings().weight.normal_(std=0.3)
     return model

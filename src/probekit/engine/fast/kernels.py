@@ -5,9 +5,11 @@
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
+from torch import Tensor, nn
 
 GATE_BLOCK = 1024
+# One warp holds this many rows of a head's state in its registers.
+STATE_ROWS = 16
 
 
 def gated(gate: Tensor, up: Tensor) -> Tensor:
@@ -18,6 +20,34 @@ def gated(gate: Tensor, up: Tensor) -> Tensor:
 def rotated(heads: Tensor, cos: Tensor, sin: Tensor, gain: Tensor | None, epsilon: float) -> Tensor:
     """Turn (tokens, heads, width) by position, after an RMS norm of each head if there is a frozen `gain`."""
     return _Rotated.apply(heads.contiguous(), cos.contiguous(), sin.contiguous(), gain, epsilon)
+
+
+def convolved(inputs: Tensor, conv: nn.Conv1d, taps: Tensor) -> Tensor:
+    """`silu` of a depthwise convolution over the rows of `inputs` that `taps` names. -1 is zeros. No gradient."""
+    (channels, _, width), out = conv.weight.shape, inputs.new_empty(len(taps), inputs.shape[1])
+    weight = conv.weight[:, 0].T.contiguous()
+    with torch.cuda.device_of(inputs):
+        _convolve[len(taps), triton.cdiv(channels, GATE_BLOCK)](
+            inputs.contiguous(), weight, conv.bias, taps, out, channels, width, GATE_BLOCK
+        )
+    return out
+
+
+def scan(q, k, v, decays, rates, chains: Tensor, states: Tensor, out: Tensor, *, delta: bool) -> None:
+    """Linear attention with decay along each chain, into `out` and `states`. No gradient.
+
+    With `delta` it is the gated delta rule (Yang et al., 2024), and without it Mamba-2 (Dao and Gu, 2024).
+    `q`, `k` and `v` are (tokens, heads, width), as slices of one tensor. A chain is its first token, its length,
+    the state that it starts from and the state that it leaves, of which either may be -1 for none.
+    """
+    (_, heads, width), key_width = v.shape, k.shape[-1]
+    with torch.cuda.device_of(v):
+        _scan[len(chains) * heads * triton.cdiv(width, STATE_ROWS),](
+            *(q, k, v, decays, rates, chains, states, out, key_width**-0.5, v.stride(0)),
+            *(heads, heads // k.shape[1], key_width, triton.next_power_of_2(key_width), width, STATE_ROWS),
+            DELTA=delta,
+            num_warps=1,
+        )
 
 
 class _Gated(torch.autograd.Function):
@@ -91,7 +121,48 @@ def _normed(first, second, epsilon, HALF: tl.constexpr):
     return first * shrink, second * shrink, shrink
 
 
+@triton.jit
+def _convolve(Inputs, Weight, Bias, Taps, Out, CHANNELS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    token, channels = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    inside, total = channels < CHANNELS, tl.zeros([BLOCK], tl.float32)
+    if Bias is not None:
+        total += _wide(Bias + channels, inside)
+    for tap in tl.static_range(WIDTH):
+        row = tl.load(Taps + token * WIDTH + tap)
+        value = _wide(Inputs + row * CHANNELS + channels, inside & (row >= 0))
+        total += value * _wide(Weight + tap * CHANNELS + channels, inside)
+    tl.store(Out + token * CHANNELS + channels, total * tl.sigmoid(total), inside)
+
+
 # fmt: off
+@triton.jit(do_not_specialize_on_alignment=["Chains"])
+def _scan(
+    Q, K, V, Decays, Rates, Chains, States, Out, scale, STRIDE: tl.constexpr, HEADS: tl.constexpr,
+    GROUP: tl.constexpr, KEY_WIDTH: tl.constexpr, PADDED: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr,
+    DELTA: tl.constexpr,
+):
+    parts: tl.constexpr = (WIDTH + ROWS - 1) // ROWS
+    chain, head = Chains + 4 * (tl.program_id(0) // (parts * HEADS)), tl.program_id(0) // parts % HEADS
+    first, count = tl.load(chain).to(tl.int64), tl.load(chain + 1)
+    source, target = tl.load(chain + 2).to(tl.int64), tl.load(chain + 3).to(tl.int64)
+    rows, units = tl.program_id(0) % parts * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, PADDED)[None, :]
+    at, inside = (head * WIDTH + rows) * KEY_WIDTH + units, (rows < WIDTH) & (units < KEY_WIDTH)
+    state = tl.load(States + source * (HEADS * WIDTH * KEY_WIDTH) + at, inside & (source >= 0), 0.0)
+    for step in range(count):
+        token = first + step
+        key_at = token * STRIDE + head // GROUP * KEY_WIDTH + units
+        q, k = _wide(Q + key_at, units < KEY_WIDTH), _wide(K + key_at, units < KEY_WIDTH)
+        v = _wide(V + token * STRIDE + head * WIDTH + rows, rows < WIDTH)
+        decay, rate = tl.load(Decays + token * HEADS + head), tl.load(Rates + token * HEADS + head)
+        state *= decay
+        if DELTA:
+            q, k = q * (scale * tl.rsqrt(tl.sum(q * q) + 1e-6)), k * tl.rsqrt(tl.sum(k * k) + 1e-6)
+            v -= tl.sum(state * k, 1)[:, None]
+        state += v * rate * k
+        tl.store(Out + (token * HEADS + head) * WIDTH + rows, tl.sum(state * q, 1)[:, None], rows < WIDTH)
+    tl.store(States + target * (HEADS * WIDTH * KEY_WIDTH) + at, state, inside & (target >= 0))
+
+
 @triton.jit
 def _rotate(
     Given, Heads, Cos, Sin, Gain, Out, epsilon, COUNT: tl.constexpr, HALF: tl.constexpr,

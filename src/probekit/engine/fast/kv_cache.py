@@ -9,9 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from probekit.engine.fast.recurrence import NONE, Chains, Lanes, OneStep
 from probekit.engine.fast.routing import Heads, masked_attention
 from probekit.engine.network import Network
-from probekit.engine.packing import shared_length
+from probekit.engine.packing import Indices, shared_length
 from probekit.engine.render import Tokens
 from probekit.engine.scoring import logits_only_at
 
@@ -34,10 +35,15 @@ class Row:
 
 
 class KVCache:
-    """A prompt stays after its row is released, for later ones to share, until its slots are needed."""
+    """A prompt stays after its row is released, for later ones to share, until its slots are needed.
 
-    def __init__(self, network: Network, size: int) -> None:
-        self.network, self.size = network, size
+    A recurrent state is kept only for each of `lanes` rows' ends, so such a model's rows share only within a pass.
+    """
+
+    def __init__(self, network: Network, size: int, lanes: int) -> None:
+        self.network, self.size, self.lanes = network, size, lanes
+        self._states = Lanes(lanes + 1)
+        self._pass_tokens, self._unencoded = min(network.budget.batch, MAX_PASS_TOKENS), 0
         self._pools: list[tuple[Tensor, Tensor]] = []
         # Slot 0 is never given out. The lanes that pad a step write there.
         self._free = list(range(size, 0, -1))
@@ -50,6 +56,8 @@ class KVCache:
         """Slots for the prompt and `spare` more, or None if there is no room. Rows are encoded in this order."""
         prompt = self.network.marked(prompt.astype(np.int32), len(prompt))
         held = self._longest_prefix(prompt[:-1])  # The last token is always run, for its logits.
+        if self.network.recurrent and not 0 < self._unencoded <= self._pass_tokens - len(prompt) + len(held):
+            self._rows, self._sorted, self._unencoded, held = {}, [], 0, held[:0]
         self._users[held] += 1
         needed = len(prompt) - len(held) + spare
         while len(self._free) < needed and self._released:
@@ -61,6 +69,7 @@ class KVCache:
         del self._free[-needed:]
         self._users[fresh] = 1
         row = Row(prompt, np.concatenate([held, fresh]), len(held))
+        self._unencoded += len(prompt) - len(held)
         if (name := prompt.tobytes()) not in self._rows:
             self._rows[name] = row
             insort(self._sorted, name)
@@ -70,16 +79,16 @@ class KVCache:
         self._give_up(row.slots[len(row.tokens) :])
         self._released.append(row)
 
-    def encode(self, rows: Sequence[Row]) -> Iterator[tuple[slice, Tensor]]:
+    def encode(self, rows: Sequence[Row], lanes: Sequence[int] = ()) -> Iterator[tuple[slice, Tensor]]:
         """Run the rows' new tokens. For each pass, yields which rows it took and the logits after each."""
-        most, start, size = min(self.network.budget.batch, MAX_PASS_TOKENS), 0, 0
+        start = size = self._unencoded = 0
         for place, row in enumerate(rows):
-            if size and size + len(row.tokens) - row.shared > most:
-                yield slice(start, place), self._encode(rows[start:place])
+            if size and size + len(row.tokens) - row.shared > self._pass_tokens:
+                yield slice(start, place), self._encode(rows[start:place], lanes[start:place])
                 start, size = place, 0
             size += len(row.tokens) - row.shared
         if rows:
-            yield slice(start, len(rows)), self._encode(rows[start:])
+            yield slice(start, len(rows)), self._encode(rows[start:], lanes[start:])
 
     @torch.no_grad()
     def next_logits(self, prompts: Sequence[Tokens]) -> Iterator[Tensor]:
@@ -96,12 +105,15 @@ class KVCache:
                 self.release(row)
             done += len(rows)
 
-    def step(self, tokens: Tensor, positions: Tensor, slots: Tensor, offsets: Tensor) -> Tensor:
-        """The logits after one more token of each row. A row's slots begin at its offset in `slots`."""
+    def step(self, tokens: Tensor, positions: Tensor, lanes: Tensor, table: Tensor) -> Tensor:
+        """The logits after one more token in each of these lanes. `table` has every lane's slots."""
+        slots, offsets = table.flatten(), lanes * table.shape[1]
         places = torch.arange(len(tokens), device=tokens.device)
         runs = torch.stack([offsets, positions, places, torch.ones_like(places)], dim=1).int()
         mixer = _Paged(self, slots, runs, slots[offsets + positions].long(), 1)
         inputs = self.network.mixed_inputs(self.network.as_reply(tokens)[None], positions[None], mixer)
+        if self.network.recurrent:
+            inputs["recurrence"] = OneStep(self._states, lanes)
         return self.network.module(**inputs).logits[0]
 
     def pools(self, layer: int, like: Tensor) -> tuple[Tensor, Tensor]:
@@ -111,7 +123,7 @@ class KVCache:
             self._pools.append((like.new_empty(shape), like.new_empty(shape)))
         return self._pools[layer]
 
-    def _encode(self, rows: Sequence[Row]) -> Tensor:
+    def _encode(self, rows: Sequence[Row], lanes: Sequence[int]) -> Tensor:
         network, runs, offset, first = self.network, [], 0, 0
         new = [np.arange(row.shared, len(row.tokens)) for row in rows]
         longest = RUN_TOKENS if network.fused else max(map(len, new))
@@ -127,8 +139,20 @@ class KVCache:
         written = joined([row.slots[row.shared : len(row.tokens)] for row in rows]).long()
         mixer = _Paged(self, slots, network.put(torch.tensor(runs, dtype=torch.int32)), written, longest)
         tokens = joined([row.tokens[row.shared :] for row in rows]).long()
-        with logits_only_at(network, np.cumsum([len(positions) for positions in new]) - 1):
-            return network.module(**network.mixed_inputs(tokens[None], joined(new)[None], mixer)).logits[0]
+        inputs = network.mixed_inputs(tokens[None], joined(new)[None], mixer)
+        lasts = np.cumsum([len(positions) for positions in new]) - 1
+        if network.recurrent:
+            chains = inputs["recurrence"] = Chains(self._parents(rows), network.put, lasts.tolist())
+            chains.keep_in(self._states, network.put(torch.tensor(lanes)))
+        with logits_only_at(network, lasts):
+            return network.module(**inputs).logits[0]
+
+    def _parents(self, rows: Sequence[Row]) -> Indices:
+        """For each new token of a pass, the place in the pass of the token before it."""
+        places = np.full(self.size + 1, NONE)
+        written = np.concatenate([row.slots[row.shared : len(row.tokens)] for row in rows])
+        places[written] = np.arange(len(written))
+        return places[np.concatenate([np.append(0, row.slots)[row.shared : len(row.tokens)] for row in rows])]
 
     def _longest_prefix(self, tokens: Tokens) -> Slots:
         place = bisect_left(self._sorted, tokens.tobytes())
