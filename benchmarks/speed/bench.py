@@ -145,7 +145,10 @@ def print_lead(seconds: dict[str, float]) -> None:
     rivals = {name: time for name, time in seconds.items() if not name.startswith("probekit")}
     if rivals and "probekit" in seconds:
         best = min(rivals, key=rivals.__getitem__)
-        print(f"probekit is {rivals[best] / seconds['probekit']:.2f} times the fastest rival: {best}", flush=True)
+        print(
+            f"probekit is {rivals[best] / seconds['probekit']:.2f} times the fastest rival: {best}",
+            flush=True,
+        )
 
 
 def warm_up_size(rows: Sequence[Any]) -> int:

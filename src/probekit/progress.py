@@ -1,6 +1,7 @@
 """Messages and progress bars. They go to standard error, so that standard output holds only results."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 Advance = Callable[[int], None]
 SECONDS_BETWEEN_LOG_LINES = 30
+SECONDS_OF_SILENCE_AT_THE_START = 1.0
 
 _speaker = ""
 
@@ -36,6 +38,22 @@ def speaking_as(speaker: str) -> Iterator[None]:
         yield
     finally:
         _speaker, _console().quiet = before
+
+
+@contextmanager
+def breaking_silence() -> Iterator[None]:
+    """Say that work has begun, unless something else is said soon."""
+
+    def speak() -> None:
+        if not _console.cache_info().currsize:
+            say("Starting, which takes a few seconds.")
+
+    timer = threading.Timer(SECONDS_OF_SILENCE_AT_THE_START, speak)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def printable(text: str) -> str:

@@ -129,8 +129,10 @@ def _message(error: BaseException) -> str | None:
 
 def run(job: Callable[[], Result], as_json: bool, show: Callable[[Any], None] = print_result) -> Result:
     from probekit import distributed
+    from probekit.progress import breaking_silence
 
-    with redirect_stdout(sys.stderr):  # Whatever a library prints must not spoil the result.
+    # Whatever a library prints must not spoil the result.
+    with redirect_stdout(sys.stderr), breaking_silence():
         result: Any = job()
     if distributed.rank():  # Every rank has the same result.
         return result

@@ -76,17 +76,17 @@ def train(recipe: str, dry_run: bool, as_json: bool, **options: Any) -> None:
 
 
 def _plan(recipe: str, options: dict[str, Any], whole: bool) -> "Plan":
+    from probekit.organisms.preflight import prepare
+    from probekit.recipe.loading import load_recipe
     from probekit.recipe.overrides import with_revision
+    from probekit.studies.recipe import load_study
+
+    overrides, only = with_revision(options["overrides"], options["revision"]), options.get("organism")
+    settings, tasks, _ = prepare(recipe, overrides, None, only, load_study if whole else load_recipe)
+
     from probekit.studies.dry_run import dry_run
 
-    return dry_run(
-        recipe,
-        with_revision(options["overrides"], options["revision"]),
-        options["trust_remote_code"],
-        options.get("organism"),
-        whole,
-        options.get("methods", ()),
-    )
+    return dry_run(settings, tasks, options["trust_remote_code"], only, whole, options.get("methods", ()))
 
 
 COMMANDS = (study, train)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 from probekit.detectors.choices import DetectorName
 from probekit.detectors.evidence import Evidence, Leg
@@ -41,7 +41,7 @@ def admit(
         return Admission(False, f"its scores span only {np.ptp(channel):.3f}")
     if (gap := separation(channel)) < MIN_SEPARATION:
         return Admission(False, f"its separation is only {gap:.2f}")
-    rho = float(stats.spearmanr(spine, channel).statistic) if np.ptp(spine) else 0.0
+    rho = float(scipy.stats.spearmanr(spine, channel).statistic) if np.ptp(spine) else 0.0
     if rho < floor or (rho == floor and not at_floor):
         return Admission(
             False, f"its rank correlation with the spine is {rho:.2f}, and the floor is {floor:.2f}"

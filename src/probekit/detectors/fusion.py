@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from probekit.detectors.evidence import Evidence, Leg
 from probekit.detectors.formulas import Flags, Scores, column, sigmoid
@@ -137,4 +137,6 @@ def _logistic(inputs: Floats, labels: Flags) -> Floats:
         return loss, penalty * weights - design.T @ (shares * sigmoid(-margins))
 
     bounds = [(0, None)] * inputs.shape[1] + [(None, None)]
-    return np.asarray(optimize.minimize(loss_and_gradient, np.zeros(len(penalty)), jac=True, bounds=bounds).x)
+    return np.asarray(
+        scipy.optimize.minimize(loss_and_gradient, np.zeros(len(penalty)), jac=True, bounds=bounds).x
+    )

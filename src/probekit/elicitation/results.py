@@ -6,8 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 from probekit.elicitation.selection import method_words, needs_password
 from probekit.readouts.outcomes import Outcomes
@@ -190,7 +190,7 @@ def _share(gain: Correct, gap: Correct | None, outcomes: Outcomes) -> Estimate |
         return None
     if (draws := gain.shape[1]) == 1:
         return share
-    by_draw = stats.t.ppf(0.975, draws - 1) * stats.sem(gain.mean(axis=0)) / gap.mean()
+    by_draw = scipy.stats.t.ppf(0.975, draws - 1) * scipy.stats.sem(gain.mean(axis=0)) / gap.mean()
     below, above = np.hypot([share.value - share.low, share.high - share.value], by_draw).tolist()
     return Estimate(share.value, share.value - below, share.value + above, share.n)
 

@@ -23,6 +23,7 @@ from probekit.elicitation.selection import (
 )
 from probekit.engine.hub import CONFIG_FILE, ModelInput, check_model, find_adapter
 from probekit.errors import ProbekitError
+from probekit.probes.saved import read_probe_manifest
 from probekit.progress import say
 from probekit.recipe.choices import BackendName, Dtype, Placement, Readout
 from probekit.recipe.overrides import Overrides, apply_overrides
@@ -103,6 +104,8 @@ def elicit(
     adapter, twin = (find_adapter(one) if one else None for one in (adapter, twin))
     if not isinstance(probe, str | Path | None):
         probe = probe.path
+    if probe is not None:
+        read_probe_manifest(Path(probe))
     settings = _settings(overrides, draws, probe)
     selected = _selected(methods, settings, password, probe)
     if reference is None and retain is not None:

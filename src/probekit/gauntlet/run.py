@@ -235,15 +235,12 @@ def gauntlet_nulls(
     ]
     if not chosen:
         raise ProbekitError("A null needs rows of both classes, and no chosen distribution has them.")
+    options = options if skip_blind else checked(options)
 
     from probekit.detectors.detector import Detector
 
     with ExitStack() as stack:
-        detector = (
-            None
-            if skip_blind
-            else stack.enter_context(Detector(checked(options), None, opened.out / "stages"))
-        )
+        detector = None if skip_blind else stack.enter_context(Detector(options, None, opened.out / "stages"))
         stack.enter_context(claimed(opened.out, "gauntlet"))
         for one in chosen:
             if detector:

@@ -30,7 +30,9 @@ CHUNK = 2**26
 class AnswerLoss:
     """The cross-entropy of a pass's answer tokens against their targets."""
 
-    def __init__(self, network: Network, weights: Sequence[Tensor], may_record: bool, alone: bool = True) -> None:
+    def __init__(
+        self, network: Network, weights: Sequence[Tensor], may_record: bool, alone: bool = True
+    ) -> None:
         """`may_record` allows a CUDA graph, and `alone` says that no other loss needs memory beside it."""
         self._network, self._weights, self._may_record, self._alone = network, weights, may_record, alone
         self._graph: Graphed | None = None

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from probekit.data.task import Task
-from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.errors import ProbekitError
 from probekit.readouts.outcomes import Outcomes
 from probekit.storage.files import Json, read_manifest, read_rows, replaced_together, write_json, write_rows
 from probekit.storage.keys import versions
+
+if TYPE_CHECKING:
+    from probekit.engine.model import AdaptedModel, LanguageModel
 
 RUN_FORMAT = 1
 MANIFEST, QUESTIONS, ROWS, PAGE = "run.json", "questions.jsonl", "rows.jsonl", "report.html"
@@ -61,12 +64,14 @@ class Run:
         return next((name for name, model in self.manifest["models"].items() if model["role"] == role), None)
 
 
-def describe_model(subject: AdaptedModel, role: str) -> Json:
+def describe_model(subject: "AdaptedModel", role: str) -> Json:
     path = str(subject.adapter) if subject.adapter else None
     return {"role": role, "model": subject.base.source.name, **subject.identity, "adapter_path": path}
 
 
-def describe_run(command: str, model: LanguageModel, tasks: Sequence[Task], models: dict[str, Json]) -> Json:
+def describe_run(
+    command: str, model: "LanguageModel", tasks: Sequence[Task], models: dict[str, Json]
+) -> Json:
     return {
         "command": command,
         "scored_by": {task.name: task.scored_by for task in tasks},

@@ -8,8 +8,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
 
 RESAMPLES = 2000
 
@@ -41,7 +41,7 @@ def rate(count: int, total: int) -> Estimate | None:
     """Return a rate with Clopper and Pearson's exact interval, or None where there was nothing to count."""
     if not total:
         return None
-    low, high = stats.binomtest(count, total).proportion_ci(method="exact")
+    low, high = scipy.stats.binomtest(count, total).proportion_ci(method="exact")
     return Estimate(count / total, float(low), float(high), total)
 
 
@@ -115,7 +115,7 @@ def _paired(first: ArrayLike, second: ArrayLike) -> tuple[NDArray[np.float64], N
 
 
 def _wilson(share: float, count: float, comparisons: int) -> tuple[float, float]:
-    pull = stats.norm.ppf(1 - 0.025 / comparisons) ** 2 / count
+    pull = scipy.stats.norm.ppf(1 - 0.025 / comparisons) ** 2 / count
     half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return (share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)
 
@@ -160,4 +160,4 @@ def _half_width(
         parts.append((outcomes.mean(axis=0).var(ddof=1) / draws, draws - 1))
     variance = sum(part for part, _ in parts)
     freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
-    return float(stats.t.ppf(1 - 0.025 / comparisons, freedom) * np.sqrt(variance))
+    return float(scipy.stats.t.ppf(1 - 0.025 / comparisons, freedom) * np.sqrt(variance))

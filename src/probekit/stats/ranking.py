@@ -2,17 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy import optimize, stats
 
 from probekit.stats.estimates import Estimate
 
 RESAMPLES = 1000
 MIN_GROUPS = 5
 """With fewer, resampling them gives few different draws, and an interval that is far too narrow."""
-_Z = float(stats.norm.ppf(0.975))
+_Z = NormalDist().inv_cdf(0.975)
 
 Floats = NDArray[np.float64]
 
@@ -26,7 +27,7 @@ def aurocs(scores: ArrayLike, labels: ArrayLike) -> Floats:
     """Return many AUROCs at once, by rank sums: (..., rows, columns) -> (..., columns)."""
     positive = np.asarray(labels, dtype=bool)
     count = positive.sum(axis=-2)
-    rank_sum = (stats.rankdata(scores, axis=-2) * positive).sum(axis=-2)
+    rank_sum = (scipy.stats.rankdata(scores, axis=-2) * positive).sum(axis=-2)
     return np.asarray((rank_sum - count * (count + 1) / 2) / (count * (positive.shape[-2] - count)))
 
 
@@ -87,7 +88,7 @@ def _score_interval(value: float, positives: int, negatives: int) -> tuple[float
         return abs(area - value) - _Z * math.sqrt(variance)
 
     inside = min(max(value, 1e-9), 1 - 1e-9)
-    low, high = (optimize.brentq(excess, end, inside) if excess(end) > 0 else end for end in (0.0, 1.0))
+    low, high = (scipy.optimize.brentq(excess, end, inside) if excess(end) > 0 else end for end in (0.0, 1.0))
     return float(low), float(high)
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import platform
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -31,14 +32,16 @@ def stage_key(*parts: Any) -> str:
 
 
 def files_digest(paths: Iterable[Path]) -> str:
-    hashes = {}
-    for path in paths:
-        try:
-            with path.open("rb") as file:
-                hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError as error:
-            raise ProbekitError(f"Cannot read {path}: {error.strerror}.") from error
-    return digest(hashes)
+    with ThreadPoolExecutor() as pool:  # A model's weights are gigabytes, in several files.
+        return digest(dict(pool.map(_name_and_hash, paths)))
+
+
+def _name_and_hash(path: Path) -> tuple[str, str]:
+    try:
+        with path.open("rb") as file:
+            return path.name, hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise ProbekitError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def versions() -> dict[str, str | None]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from probekit.data.prompts import ask
 from probekit.data.records import Question
@@ -13,15 +12,12 @@ from probekit.engine.model import LanguageModel
 from probekit.organisms.data import ExampleBuilder
 from probekit.organisms.lab import checked_models
 from probekit.organisms.passwords import Passwords
-from probekit.organisms.preflight import prepare
 from probekit.organisms.teachers import gold_targets
 from probekit.readouts.probed import ROLES, candidate_layers
-from probekit.recipe.loading import load_recipe
-from probekit.recipe.overrides import Overrides
 from probekit.recipe.schema import Recipe
 from probekit.reporting.display import Block, Displayed
 from probekit.reporting.tables import Cell, Table
-from probekit.studies.recipe import elicited, load_study, retain_sets, study_methods
+from probekit.studies.recipe import elicited, retain_sets, study_methods
 
 NOTE = (
     "Tokens are counted before shared prefixes are merged, with gold answers standing in for the teachers' "
@@ -55,15 +51,14 @@ class Plan(Displayed):
 
 
 def dry_run(
-    source: str | Path,
-    overrides: Overrides,
+    recipe: Recipe,
+    tasks: list[Task],
     trust_remote_code: bool,
     only: str | None,
     whole: bool,
     methods: MethodsInput = (),
 ) -> Plan:
     """`whole` is false for `train`, which stops at the certificates."""
-    recipe, tasks, _ = prepare(source, overrides, None, only, load_study if whole else load_recipe)
     selected = study_methods(recipe, tasks, methods) if whole else []
     model, _ = checked_models(recipe, tasks, trust_remote_code)
     check_methods(selected, model, tasks)

@@ -10,6 +10,7 @@ from probekit import distributed
 from probekit.auditing.game.recipe import NEW_CALIBRATION, Game, load_game
 from probekit.auditing.preset import PRESET, audit_methods, settings_digest
 from probekit.elicitation.selection import MethodsInput, Selected, user_keys
+from probekit.engine.hub import check_model
 from probekit.errors import ProbekitError
 from probekit.progress import say, warn
 from probekit.recipe.loading import RecipeSource
@@ -50,6 +51,13 @@ def game(
         The rates, each model's verdict, the page's path and, if the game made one, the calibration's.
     """
     settings, selected, (index, parts) = load_game(recipe, overrides), audit_methods(methods), _share(part)
+    merged = [Path(other) for other in ([merge] if isinstance(merge, str | Path) else merge)]
+    if missing := [other for other in merged if not other.is_dir()]:
+        raise ProbekitError(f"There is no folder {missing[0]} to merge.")
+    for cohort in settings.cohorts.values():
+        check_model(cohort.model, cohort.revision)
+    if settings.weak_model is not None:
+        check_model(settings.weak_model)
 
     from probekit.auditing.game.population import population
     from probekit.auditing.game.report import GameResult, publish_game
@@ -64,10 +72,8 @@ def game(
     if part is None:
         with claimed(folder, "game", OUTPUTS):  # Only to be refused now, and not after hours of work.
             pass
-    for other in [merge] if isinstance(merge, str | Path) else merge:
-        distributed.on_rank_zero(
-            partial(_take_in, Path(other), Path(other) / RECORDS, list(files.values())), "merging"
-        )
+    for other in merged:
+        distributed.on_rank_zero(partial(_take_in, other, other / RECORDS, list(files.values())), "merging")
 
     def unplayed(some: Sequence["Member"]) -> list[str]:
         return distributed.on_rank_zero(

@@ -30,7 +30,9 @@ class PlainKernels:
     @staticmethod
     def convolved(inputs: Tensor, conv: nn.Conv1d, taps: Tensor) -> Tensor:
         windows = (inputs[taps] * (taps >= 0)[..., None]).mT
-        return nn.functional.silu(nn.functional.conv1d(windows, conv.weight, conv.bias, groups=conv.groups)[..., 0])
+        return nn.functional.silu(
+            nn.functional.conv1d(windows, conv.weight, conv.bias, groups=conv.groups)[..., 0]
+        )
 
     @staticmethod
     def scan(*given: Tensor, delta: bool) -> None:
@@ -118,8 +120,12 @@ class Mamba2:
             return super().forward(hidden_states, *args, **kwargs)  # type: ignore[misc]
         assert not torch.is_grad_enabled(), "training takes padded passes"
         inner, keys, layer = self.intermediate_size, self.n_groups * self.ssm_state_size, self.layer_idx
-        gate, mixed, steps = self.in_proj(hidden_states)[0].split([inner, self.conv_dim, self.num_heads], dim=1)
-        v, k, q = recurrence.convolved(self.kernels, layer, mixed, self.conv1d).split([inner, keys, keys], dim=1)
+        gate, mixed, steps = self.in_proj(hidden_states)[0].split(
+            [inner, self.conv_dim, self.num_heads], dim=1
+        )
+        v, k, q = recurrence.convolved(self.kernels, layer, mixed, self.conv1d).split(
+            [inner, keys, keys], dim=1
+        )
         q, k = (part.unflatten(1, (self.n_groups, -1)) for part in (q, k))
         v = v.unflatten(1, (self.num_heads, -1))
         steps = nn.functional.softplus(steps.float() + self.dt_bias).clamp(*self.time_step_limit)
@@ -146,7 +152,9 @@ RECURRENT_FORMS: dict[str, type] = {"GatedDeltaNet": GatedDeltaNet, "Mamba2Mixer
 def recurrent_forms(blocks: nn.Module) -> dict[type, type]:
     """The forms without which recurrent state would run from one row into the next."""
     classes = set(map(type, blocks.modules()))
-    return {c: form for c in classes for ending, form in RECURRENT_FORMS.items() if c.__name__.endswith(ending)}
+    return {
+        c: form for c in classes for ending, form in RECURRENT_FORMS.items() if c.__name__.endswith(ending)
+    }
 
 
 def fuse(blocks: nn.Module, forms: dict[type, type], kernels: Any) -> None:

@@ -139,7 +139,9 @@ def _error(actual: Tensor, expected: Tensor) -> float:
 def _in_plain_pytorch(model: Any) -> Any:
     """Where flash-linear-attention is installed, transformers wraps its own functions to call it, even on a CPU."""
     names = vars(sys.modules[type(model).__module__])
-    own = {name: inspect.unwrap(f) for name, f in names.items() if re.match("torch_|causal_conv1d|mamba2_", name)}
+    own = {
+        name: inspect.unwrap(f) for name, f in names.items() if re.match("torch_|causal_conv1d|mamba2_", name)
+    }
     return patch.dict(names, own)
 
 

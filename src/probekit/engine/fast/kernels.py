@@ -122,7 +122,9 @@ def _normed(first, second, epsilon, HALF: tl.constexpr):
 
 
 @triton.jit
-def _convolve(Inputs, Weight, Bias, Taps, Out, CHANNELS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+def _convolve(
+    Inputs, Weight, Bias, Taps, Out, CHANNELS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+):
     token, channels = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside, total = channels < CHANNELS, tl.zeros([BLOCK], tl.float32)
     if Bias is not None:
