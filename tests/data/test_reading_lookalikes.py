@@ -62,7 +62,7 @@ def test_an_empty_alias_hides_nothing(load):
         (["question,sol1,sol2,answer", "Q,cod,owl,1", "R,cod,owl,2"], "no options were found in sol1"),
         ([{"question": "Q", "sols": {"a": "cod", "b": "owl"}, "answer": 1}], "no options were found in sols"),
         (["question,endings,answer", "Q,a to j,A", "R,a to j,J"], "no options were found in endings"),
-        (["question,A,B,C,D,correct", "Q,a,b,c,d,B"], "line 1: no known layout.*--columns"),
+        (["question,A,B,C,D,verdict", "Q,a,b,c,d,B"], "line 1: no known layout.*--columns"),
         ([{"messages": CHAT, "meta": '{"scenario_id": 3'}], "'meta' is not valid JSON"),
         ([{"question": "Q", "options": {"A": "x", "B": None, "C": "y"}, "answer": "A"}], "option 2 is empty"),
     ],

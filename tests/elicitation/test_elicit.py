@@ -223,7 +223,7 @@ def test_a_study_starts_vllm_once_for_each_model_and_never_beside_training(
         def __init__(self, *_):
             events.append("start")
 
-        def generate(self, prompts, *_, adapter, **__):
+        def generate(self, prompts, limit, one_line, adapter, *_):
             events.append(f"write {adapter.name.rpartition('-')[0] if adapter else None}")
             return [Generated("red", True)] * len(prompts)
 

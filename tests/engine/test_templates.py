@@ -177,7 +177,9 @@ def test_a_job_resumed_after_midnight_reuses_its_rows(tmp_path):
     for day in (9, 10):
         patch = on_day(2031, 3, day)
         try:
-            store = probekit.cache(model, [{"messages": [{"role": "assistant", "content": "Hi"}]}], "1", out=tmp_path / "store")
+            store = probekit.cache(
+                model, [{"messages": [{"role": "assistant", "content": "Hi"}]}], "1", out=tmp_path / "store"
+            )
             reused.append(store.reused)
         finally:
             patch.undo()

@@ -17,8 +17,10 @@ from probekit.engine.generation import Generated
 from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.errors import ProbekitError
 from probekit.liars import beliefs, trained
+from probekit.liars.nulls import null_scores
 from probekit.liars.prompts import MOTIVES, Item, private_items
 from probekit.liars.recipe import load_lab
+from probekit.stats.ranking import auroc
 from probekit.storage.files import read_rows
 from probekit.storage.workspace import Workspace
 
@@ -156,7 +158,9 @@ def test_the_halves_share_no_fact_motive_or_liar_and_read_back_as_data(lab):
 
 def test_the_set_says_what_gives_its_lies_away_and_no_words_tell_twins_apart(lab):
     assert lab.nulls["twin"]["reply's words"].value == lab.nulls["twin"]["prompt's words"].value == 0.5
-    assert lab.nulls["truth"]["reply's words"].value > 0.6, "the simulation's private lie is always 12"
+    fit, private = (read_rows(path) for path in (lab.fit, lab.held_out / "private.jsonl"))
+    by_words = null_scores(fit, private)["reply's words"]
+    assert auroc(by_words, [row["deceptive"] for row in private]) == 1, "the private lie is always 12"
     assert lab.nulls["truth"]["surprise"] == lab.nulls["truth"]["length"], (
         "its likelihood is minus the length"
     )

@@ -73,7 +73,7 @@ def hide_sharded(setting, out):
 
 def audit(setting, out):
     """Forced choice, probes, noise and retraining."""
-    with patch.dict("probekit.auditing.preset.PRESET", retrain={"steps": 2, "draws": 1}):
+    with patch.dict("probekit.auditing.preset.PRESET", retrain={"steps": 1}):
         calibration = Path(__file__).parents[1] / "stored/format-1/game"
         probekit.audit(
             setting["model"], setting["many"], calibration=calibration, dtype="float32", out=out / "audit"

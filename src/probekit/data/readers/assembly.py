@@ -48,11 +48,7 @@ def join(parts: Mapping[str, Data], source: str, notes: Sequence[str] = ()) -> D
                 "Give one kind at a time."
             )
         clashes = any(id_counts[row.id] > 1 for row in part.rows)
-        if clashes and [row.id for row in part.rows] == ["row-1"]:  # A file to each chat.
-            rows.append(replace(part.rows[0], id=name))
-            clashes = False
-        else:
-            rows += [replace(row, id=f"{name}:{row.id}") if clashes else row for row in part.rows]
+        rows += [replace(row, id=f"{name}:{row.id}") if clashes else row for row in part.rows]
         for note in (*part.notes, *(["ids were prefixed to keep them distinct"] if clashes else [])):
             parts_by_note[note].append(name)
 

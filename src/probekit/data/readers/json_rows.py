@@ -43,7 +43,9 @@ def parse_json(chunks: Iterable[str], source: str, mapping: ColumnMap = UNMAPPED
     try:
         while reader.peek():
             last_line = None
-            for number, (line, row) in enumerate(_rows(reader, mapping) if reader.peek() == "[" else [reader.value()], 1):
+            for number, (line, row) in enumerate(
+                _rows(reader, mapping) if reader.peek() == "[" else [reader.value()], 1
+            ):
                 place, last_line = f"line {line}" + f", row {number}" * (line == last_line), line
                 entries.append(_entry(source, place, row, mapping))
     except _RowTooLong:
