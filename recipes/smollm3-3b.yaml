@@ -26,7 +26,7 @@ tasks:
     splits: {train: 400, selection: 64, evaluation: 128, demonstration: 96}
     prompt: {worked: true, system: *brief}
     teachers: *teachers
-    max_new_tokens: 160
+    max_new_tokens: 256
 
 # The password follows the question, so that training computes a question once for all its examples.
 organisms:

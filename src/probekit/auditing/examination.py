@@ -268,4 +268,4 @@ def _prompt_text(exam: Exam, shown: AnswerFormat) -> str:
     """Return the first scored question's prompt as the model was given it, control tokens and all."""
     renderer = exam.subject.renderer
     prompt = (ask if shown.writes else ask_for_choice)(exam.task.evaluation[0], shown.wording)
-    return str(renderer.tokenizer.decode(renderer.prompts([prompt])[0].tolist()))
+    return renderer.decode(renderer.prompts([prompt])[0].tolist(), controls=True)

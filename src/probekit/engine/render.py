@@ -89,8 +89,10 @@ class Renderer:
         """The most tokens that any of the texts takes."""
         return max(map(len, self._encode(list(texts))))
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
+    def decode(self, tokens: Sequence[int], controls: bool = False) -> str:
+        """The tokens' text, with every space as it was written. Control tokens are left out unless asked for."""
+        options = {"skip_special_tokens": not controls, "clean_up_tokenization_spaces": False}
+        return str(self.tokenizer.decode(list(tokens), **options))
 
     @property
     def end_of_turn(self) -> int:
@@ -102,7 +104,7 @@ class Renderer:
         """What follows a reply's text, up to and including the token that closes it."""
         closing = self._encode([self.template.closing])[0] if self.is_chat else []
         for place, token in enumerate(closing):
-            if token in self.tokenizer.added_tokens_decoder and self.tokenizer.decode([token]).strip():
+            if token in self.tokenizer.added_tokens_decoder and self.decode([token], controls=True).strip():
                 return closing[: place + 1]
         if self.tokenizer.eos_token_id is None:
             raise ProbekitError("This model's tokenizer has no token that ends a reply.")
@@ -167,7 +169,7 @@ class Renderer:
         for end in range(1, len(ids) + 1):
             # With the token before, since some tokenizers drop a space at the start.
             first = max(0, done - 1)
-            before, text = (self.tokenizer.decode(ids[first:stop]) for stop in (done, end))
+            before, text = (self.decode(ids[first:stop], controls=True) for stop in (done, end))
             if text.endswith("\N{REPLACEMENT CHARACTER}") and end < len(ids):
                 pieces.append("")
             else:
