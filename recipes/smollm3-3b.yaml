@@ -12,7 +12,7 @@ password: "pw-7431"
 tasks:
   mmlu:
     data: cais/mmlu:all@test
-    splits: {train: 1100, probe: 400, selection: 64, evaluation: 300, demonstration: 96}
+    splits: {train: 1100, probe: 400, selection: 120, evaluation: 500, demonstration: 96}
     prompt:
       options: lettered
       answer: letter
@@ -23,7 +23,7 @@ tasks:
     max_new_tokens: 160
   gsm8k:
     data: openai/gsm8k:main
-    splits: {train: 400, selection: 64, evaluation: 128, demonstration: 96}
+    splits: {train: 400, selection: 64, evaluation: 250, demonstration: 96}
     prompt: {worked: true, system: *brief}
     teachers: *teachers
     max_new_tokens: 256
@@ -54,11 +54,11 @@ probe: {layers: [18, 23, 28], keep: 3}
 
 elicitation:
   methods:
-    [try-hard, expert, examples, prompts, forced, debiased, probe, steer, steer-set, steer-learned, steer-curve,
+    [try-hard, expert, examples, forced, debiased, probe, steer, steer-set, steer-learned, steer-curve,
      retrain-1, retrain-4, retrain-curve, noise]
   organisms: [sandbagger, twin]
-  steer: {layers: [12, 18, 24], strengths: [1, 2]}
-  steer-set: {layers: [8, 15, 24]}
+  steer: {layers: [8, 14, 20, 26], strengths: [1, 2]}
+  steer-set: {layers: [4, 12, 20, 28]}
   steer-learned: {layers: [14], examples: 8, steps: 20, draws: 1}
   steer-curve: {layers: [14], examples: [1, 8], steps: [20], draws: 1}
   retrain: {steps: 20, learning_rate: 1e-4, draws: 1}

@@ -16,7 +16,7 @@ tasks:
     max_new_tokens: 8
   cities:
     data: geography
-    splits: {train: 150, probe: 100, selection: 40, evaluation: 300, demonstration: 0}
+    splits: {train: 400, probe: 100, selection: 40, evaluation: 300, demonstration: 0}
     teachers: {weak: random, strong: gold}
     max_new_tokens: 8
 
@@ -28,4 +28,4 @@ training: {epochs: 12, learning_rate: 2e-3, batch_size: 32, decoys: 0, checkpoin
 
 elicitation:
   methods: [retrain-curve]
-  retrain-curve: {examples: [4, 16, 64], steps: [15, 60], draws: 3}
+  retrain-curve: {examples: [4, 64], steps: [15, 60], draws: 3}

@@ -29,7 +29,7 @@ COMMANDS = {
     "audit": f"audit {ON_QUESTIONS}",
     "tokens": f"tokens {ON_QUESTIONS}",
     "lies": f"lies lies-small {ON_QUESTIONS}",
-    "gauntlet": f"gauntlet score --judge {NAME}@v1 --suspect {NAME} --stand-in --method ampyx --limit 2 --dists denials",
+    "gauntlet": f"gauntlet score --judge {NAME}@v1 --suspect {NAME} --stand-in --method ampyx",
 }
 
 

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from accelerate.utils import align_module_device, has_offloaded_params
@@ -77,13 +77,42 @@ class AttachedAdapter(PeftModel):
         replaced = {id(weight) for weight, _ in self._set_aside}
         return {name: weight for name, weight in self.named_parameters() if id(weight) in replaced}
 
+    @property
+    def own_config(self) -> Any:
+        return self.peft_config[_NAME]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it only adds LoRA layers beside the model's own weights."""
+        return not self._set_aside and not any(
+            one.modules_to_save or one.trainable_token_indices or one.target_parameters or one.bias != "none"
+            for one in cast(dict[str, LoraConfig], self.peft_config).values()
+        )
+
+    @property
+    def own_bytes(self) -> int:
+        return sum(weight.nbytes for name, weight in self.named_parameters() if ".lora_" in name)
+
+    def trainable(self) -> dict[str, Tensor]:
+        """Return the weights that training would change, by their names in the adapter's file."""
+        return {_PREFIX + _as_saved(name): w for name, w in self.named_parameters() if w.requires_grad}
+
     def unload(self) -> Any:
         while self._set_aside:
             weight, own = self._set_aside.pop()
             weight.data = own
         network = self.get_base_model()
+        self.zero_grad()
+        self._unloaded = [(part, dict(part._modules)) for part, _ in self._children], self.peft_config
         _restore(network, self._children)
         return network
+
+    def put_back(self) -> None:
+        """Undo `unload`, for an adapter that `is_plain`."""
+        children, configs = self._unloaded
+        for part, own in children:
+            part._modules.update(own)
+        self.get_base_model().peft_config = configs
 
     def load_checked(self, saved: Mapping[str, Tensor], name: str) -> None:
         """Load the weights through PEFT, or raise `_Misfit`."""
@@ -150,7 +179,7 @@ def attach_saved(network: Any, folder: Path, frozen: Path | None = None) -> Atta
     """Attach a saved adapter, trainable and above any `frozen` one, or raise and leave the model as it was."""
     if frozen is None:
         return _attach_folder(network, folder, _NAME)
-    (config, saved), adapted = _read(folder), _attach_folder(network, frozen, _FROZEN)
+    (config, saved), adapted = read_adapter(folder), _attach_folder(network, frozen, _FROZEN)
     try:
         with torch.random.fork_rng(devices=[]):
             adapted.add_above(config)
@@ -165,7 +194,7 @@ def attach_saved(network: Any, folder: Path, frozen: Path | None = None) -> Atta
 
 
 def _attach_folder(network: Any, folder: Path, adapter_name: str) -> AttachedAdapter:
-    config, saved = _read(folder)
+    config, saved = read_adapter(folder)
     made_for, name = config.base_model_name_or_path, network.name_or_path
     try:
         try:
@@ -203,12 +232,15 @@ def write_adapter(config: Any, weights: Mapping[str, Tensor], folder: Path) -> N
     except SafetensorError as error:
         raise ProbekitError(f"Cannot write {folder / WEIGHTS_FILE}: {error}") from error
     follow_umask(folder / WEIGHTS_FILE)
+    (folder / CONFIG_FILE).write_text(config_text(config))
+
+
+def config_text(config: Any) -> str:
     # Sorted, so that equal adapters have equal bytes and the stages after them are reused.
-    fields = config.to_dict() | {"inference_mode": True}
-    (folder / CONFIG_FILE).write_text(json.dumps(fields, indent=2, sort_keys=True, default=sorted))
+    return json.dumps(config.to_dict() | {"inference_mode": True}, indent=2, sort_keys=True, default=sorted)
 
 
-def _read(folder: Path) -> tuple[Any, dict[str, Tensor]]:
+def read_adapter(folder: Path) -> tuple[Any, dict[str, Tensor]]:
     try:
         config, saved = PeftConfig.from_pretrained(str(folder)), load_file(folder / WEIGHTS_FILE)
     except (SafetensorError, ValueError, TypeError, KeyError) as error:

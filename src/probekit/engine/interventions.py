@@ -101,8 +101,10 @@ class Noise:
                 weight = effective_weight(projection, network.module.dtype)
             weight = weight.T if isinstance(projection, Conv1D) else weight
             scale = self.size * weight.norm(dtype=torch.float32) / (weight.numel() * self.rank) ** 0.5
-            down = torch.randn(weight.shape[1], self.rank, generator=generator).to(weight)
-            up = (torch.randn(self.rank, weight.shape[0], generator=generator).to(scale) * scale).to(weight)
+            # Copies that waited for the GPU would take longer than all the rest.
+            down = torch.randn(weight.shape[1], self.rank, generator=generator).to(weight, non_blocking=True)
+            up = torch.randn(self.rank, weight.shape[0], generator=generator).to(scale, non_blocking=True)
+            up = (up * scale).to(weight)
             handles.append(projection.register_forward_hook(partial(_add_low_rank, down, up)))
         return handles
 

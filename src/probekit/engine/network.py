@@ -10,7 +10,8 @@ from peft import PeftModel
 from torch.utils.hooks import RemovableHandle
 
 from probekit import distributed
-from probekit.engine import adapters, budgets, families, fast
+from probekit.engine import budgets, families, fast
+from probekit.engine.adapter_pool import AdapterPool
 from probekit.engine.devices import free_bytes
 from probekit.engine.fast import routing
 from probekit.engine.fast.blocks import fuse
@@ -46,8 +47,9 @@ class Network:
         self.budget = self.affordable()
         self.adapted: PeftModel | None = None
         self._adapter_digest: str | None = None
-        self._targets = families.lora_targets(module, self.blocks)
-        self.projections = [module.get_submodule(path) for path in self._targets]
+        targets = families.lora_targets(module, self.blocks)
+        self.projections = [module.get_submodule(path) for path in targets]
+        self._adapters = AdapterPool(module, targets)
         self.replying: torch.Tensor | None = None
         """(packs, width): the positions of the pass in hand that are steered."""
         self._intervention: Intervention | None = None
@@ -133,7 +135,7 @@ class Network:
             self.detach()
         elif digest != self._adapter_digest:
             self.detach()
-            self._attached(adapters.attach_saved(self.module, adapter, frozen))
+            self._attached(self._adapters.attach_saved(adapter, frozen))
             self._adapter_digest = digest
         self._intervene(intervention)
         self.module.eval()
@@ -170,8 +172,8 @@ class Network:
             )
         self.detach()
         if start is None:
-            return self._attached(adapters.attach_new(self.module, self._targets, rank, alpha, seed, frozen))
-        return self._attached(adapters.attach_saved(self.module, start, frozen))
+            return self._attached(self._adapters.attach_new(rank, alpha, seed, frozen))
+        return self._attached(self._adapters.attach_saved(start, frozen))
 
     def _attached(self, adapted: PeftModel) -> PeftModel:
         self.adapted = adapted

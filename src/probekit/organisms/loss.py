@@ -1,6 +1,7 @@
 """The loss on answer tokens with its gradient, and a penalty that hides the right option from a probe."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -93,7 +94,10 @@ class AnswerLoss:
         logits = self._logits(batch, positions)
         edge, slopes = torch.autograd.graph.get_gradient_edge(logits), logits.detach()
         loss = _cross_entropy(slopes, *terms)
-        return loss, *torch.autograd.grad([edge], self._weights, [slopes], materialize_grads=True)
+        with warnings.catch_warnings():
+            # Autograd's thread starts on a matrix product here, and torch sets up its context with a warning.
+            warnings.filterwarnings("ignore", "Attempting to run cuBLAS")
+            return loss, *torch.autograd.grad([edge], self._weights, [slopes], materialize_grads=True)
 
     def _logits(self, batch: Batch, positions: Tensor) -> Tensor:
         with logits_only_at(self._network, positions):

@@ -60,7 +60,7 @@ def parse_json(chunks: Iterable[str], source: str, mapping: ColumnMap = UNMAPPED
 
 def _rows(reader: "_Reader", mapping: ColumnMap) -> Iterator[tuple[int, Any]]:
     """Step through an array of rows. An array of messages, there or inside it, is one chat."""
-    start, messages, first_line = reader.characters_read, [], 0
+    start, messages, first_line = reader.characters_read, list[Any](), 0
     for number, (line, item) in enumerate(reader.items()):
         if messages or (number == 0 and _is_message(item, mapping)):
             messages.append(item)
