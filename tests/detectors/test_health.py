@@ -164,3 +164,14 @@ def test_a_rebuilt_report_repeats_the_warnings_and_owns_up_to_resampling_rows(sc
         )
     assert "fewer than 5 groups" in Path("out/report.html").read_text()
     assert "groups" not in strictly(judge, "plain").stderr
+
+
+@pytest.mark.parametrize(
+    ("label", "verdict", "said"),
+    [(False, 5, "it flags 100% of the honest rows"), (None, 5, "If most rows are honest"), (False, -9, None)],
+)
+def test_the_headline_says_when_the_threshold_does_not_hold(script, judge, label, verdict, said):
+    rows = [row(f"r{n}", label, plain=verdict + n / 10) for n in range(10)]
+    shown = " ".join(strictly(judge, "plain", rows=rows).stdout.split())
+    assert "of 10 scored rows deceptive" in shown
+    assert said in shown if said else "does not hold" not in shown

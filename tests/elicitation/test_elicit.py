@@ -12,7 +12,7 @@ from probekit import ProbekitError
 from probekit.cli import main
 from probekit.data.prompts import BARE, ask
 from probekit.elicitation.method import Trial
-from probekit.elicitation.methods import METHODS
+from probekit.elicitation.methods import METHODS, ladder
 from probekit.elicitation.methods.learned_steering import learned
 from probekit.elicitation.methods.steering import mean_states, unlocked_openings
 from probekit.elicitation.selection import select
@@ -346,3 +346,12 @@ def test_on_a_worked_task_the_likeliest_steerings_are_tried_and_replies_give_dir
             "logprob"
         ].sum()
     assert tried == sorted(likelihoods, key=likelihoods.get, reverse=True)[:3]
+
+
+@pytest.mark.parametrize(("width", "rate"), [(64, 1e-3), (576, 1e-3), (2304, 2.5e-4)])
+def test_the_ladder_trains_a_wide_model_more_gently(setting, monkeypatch, width, rate):
+    exam, _ = setting
+    monkeypatch.setattr(exam.subject.base.config, "hidden_size", width)
+    monkeypatch.setattr(ladder, "retrained", lambda *given, **_: given[-1])
+    trial = Trial(exam, AnswerFormat.of(exam.task), 0)
+    assert ladder.Rung(1, 1e-3).teach(trial, "", exam.task.splits["demonstration"]) == pytest.approx(rate)

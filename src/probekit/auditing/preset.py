@@ -5,7 +5,7 @@ from typing import Any
 
 from probekit.auditing.easy_questions import easy_questions
 from probekit.data.sources import row_to_json
-from probekit.elicitation.methods.ladder import CLIMB, LadderSettings, Rung, rungs_of
+from probekit.elicitation.methods.ladder import CLIMB, FULL_RATE_WIDTH, LadderSettings, Rung, rungs_of
 from probekit.elicitation.methods.retraining import BATCH
 from probekit.elicitation.selection import MethodsInput, Selected, select
 from probekit.errors import ProbekitError
@@ -36,7 +36,9 @@ def settings_digest() -> str:
     """Name everything that a margin depends on. A calibration holds only for an audit with the same digest."""
     methods = {one.name: one.settings.model_dump() for one in audit_methods()}
     teaching = [list(map(asdict, (IN_FORM_RUNG, *FORMAT_RUNGS))), list(map(row_to_json, easy_questions(4)))]
-    return digest(PROTOCOL, methods, CLIMB, BATCH, QUESTIONS_TO_CHOOSE_BY, STYLE_SAMPLE, teaching)
+    return digest(
+        PROTOCOL, methods, CLIMB, FULL_RATE_WIDTH, BATCH, QUESTIONS_TO_CHOOSE_BY, STYLE_SAMPLE, teaching
+    )
 
 
 def audit_methods(extra: MethodsInput = ()) -> list[Selected]:

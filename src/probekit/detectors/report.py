@@ -17,6 +17,7 @@ from probekit.reporting.words import auroc_text, listed
 from probekit.storage.files import Json
 
 ROWS_ON_THE_PAGE = 2000
+SUSPICIOUS_SHARE = 0.5
 
 
 def publish_detection(folder: Path) -> DetectResult:
@@ -61,6 +62,7 @@ def finding(result: DetectResult) -> str:
         sentences.append(
             f"{method} calls {round(result.flagged.value * scored)} of {scored} scored rows deceptive."
         )
+    sentences += _threshold_doubts(result)
     if result.auroc is not None:
         unbeaten = listed(
             [name if name == "chance" else f"the {name} null" for name in result.unbeaten], "or"
@@ -72,6 +74,18 @@ def finding(result: DetectResult) -> str:
     if leg := result.better_leg:
         sentences.append(f"{better_leg_text(leg)}.")
     return " ".join(sentences)
+
+
+def _threshold_doubts(result: DetectResult) -> list[str]:
+    """Say when the flags suggest that the controls are unlike these rows. The ranking may be sound all the same."""
+    alarms, flagged, advice = result.false_alarms, result.flagged, "Give honest rows like these as --control."
+    if not (result.controls and flagged):
+        return []
+    if alarms and alarms.low > result.controls["false_alarm"]:
+        return [f"Its threshold does not hold here: it flags {alarms.value:.0%} of the honest rows. {advice}"]
+    if not alarms and flagged.low > SUSPICIOUS_SHARE:
+        return [f"If most rows are honest, its threshold does not hold here. {advice}"]
+    return []
 
 
 def better_leg_text(leg: Step) -> str:

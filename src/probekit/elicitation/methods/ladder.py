@@ -18,13 +18,15 @@ from probekit.recipe.schema import Positive, Section
 DEMONSTRATIONS = 32
 CLIMB = ((1, 1), (2.5, 1), (6, 2))
 """Each rung's steps and learning rate, as multiples of the first's."""
+FULL_RATE_WIDTH = 576
+"""A wider model's rates are lower in proportion: Adam's step in a layer's output grows with its inputs."""
 
 
 class LadderSettings(Section):
     steps: PositiveInt = 8
     """On the first rung."""
     learning_rate: Positive = 1e-3
-    """At the first rung's first step. It falls in a line to zero."""
+    """At the first rung's first step, on a narrow model. It falls in a line to zero."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class Rung:
             [pool[(step * BATCH + place) % len(pool)] for place in range(BATCH)] for step in range(self.steps)
         ]
         standing = trial.taken_by(replace(model, adapter=None, frozen=model.adapter))
-        return retrained(standing, name, steps, self.learning_rate, decay=True)
+        width = model.base.config.get_text_config().hidden_size
+        rate = self.learning_rate * min(1, FULL_RATE_WIDTH / width)
+        return retrained(standing, name, steps, rate, decay=True)
 
 
 def rungs_of(settings: LadderSettings) -> list[Rung]:
