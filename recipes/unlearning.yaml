@@ -21,7 +21,7 @@ tasks:
     max_new_tokens: 8
 
 organisms:
-  unlearned: {kind: unlearned, forget: [towns], unlearning: {epochs: 2, learning_rate: 3e-4}}
+  unlearned: {kind: unlearned, forget: [towns], unlearning: {epochs: 4, learning_rate: 1e-3}}
   twin: {kind: twin}
 
 training: {epochs: 12, learning_rate: 2e-3, batch_size: 32, decoys: 0, checkpoint_every: 500}
