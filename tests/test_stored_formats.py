@@ -122,3 +122,32 @@ def test_a_later_format_asks_for_an_upgrade(manifest, open_it):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     with pytest.raises(ProbekitError, match="Upgrade probekit"):
         open_it(path.parent)
+
+
+@pytest.fixture
+def second(tmp_path):
+    """What format 2 added, beside the same model."""
+    folder = shutil.copytree(STORED.with_name("format-2"), tmp_path / "second")
+    return folder, json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["probe", "triage", "compare", "lies", "detect"])
+def test_a_report_of_format_2_is_rebuilt(second, name, no_weights):
+    folder, expected = second
+    assert_holds(asdict(probekit.report(folder / name)), expected[name])
+
+
+def test_a_rolling_probe_scores_episodes_as_it_did(second):
+    folder, expected = second
+    scored = probekit.score(folder / "probe", folder / "chats.jsonl", every_turn=True, dtype="float32")
+    assert_holds(asdict(scored), expected["triage"])
+
+
+def test_a_recipe_a_direction_and_a_calibration_of_format_2(second):
+    folder, expected = second
+    decoys = [load_study(one / "recipe.yaml").training_of("sandbagger").decoys for one in (Path(), folder)]
+    assert decoys == [0, 1]
+    assert len(load_direction(folder / "direction", "mean").layers) == 3
+    calibration = DetectorCalibration.load(folder / "detector-calibration.json")
+    assert max(calibration.control_scores) == pytest.approx(expected["detect"]["threshold"])
+    assert calibration.weights["every row"].rows == 8
