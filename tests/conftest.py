@@ -1,5 +1,6 @@
 """Fixtures import `tiny`, and so torch, only when they are used: tests of files and recipes start at once."""
 
+import gc
 import os
 import shutil
 from functools import cache
@@ -16,6 +17,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has a core, which its sub
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Releasing a model collects garbage, which would otherwise go through all of torch's objects each time."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

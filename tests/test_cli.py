@@ -20,6 +20,11 @@ def invoke(*arguments):
 
 def test_smoke_runs_every_stage_on_real_weights_and_prints_one_json_object(tmp_path):
     command = [sys.executable, CHECKOUT / "cli.py", "study", "smoke", "--json", "seed=2"]
+    command += [
+        "splits={train: 4, probe: 8, selection: 2, evaluation: 8, demonstration: 4}",
+        "max_new_tokens=2",
+    ]
+    command += ["probe.layers=20", "elicitation.steer.strengths=1"]
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
     result = json.loads(finished.stdout)
@@ -127,9 +132,14 @@ def test_a_dry_run_counts_what_the_real_run_did_and_loads_no_weights(
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_published_recipe_takes_local_files(shared_data, tmp_path, no_weights):
+@pytest.mark.parametrize("recipe", ["qwen3-8b", "smollm3-3b"])
+def test_the_published_recipes_take_local_files(shared_data, tmp_path, no_weights, recipe):
     roomy = tiny.save_model(tmp_path, "qwen3", max_position_embeddings=40960)
-    overrides = [f"tasks.{name}.data={shared_data / name}" for name in ("mmlu", "gsm8k")]
-    overrides += [f"model={roomy}", f"weak_model={roomy}", "probe.layers=1,2,3", "elicitation.steer.layers=2"]
-    shown = invoke("train", "qwen3-8b", "--organism", "twin", "--dry-run", *overrides)
-    assert "training twin, 1,250 steps" in shown.stdout, shown.stderr
+    files = {"mmlu": shared_data / "mmlu/val", "gsm8k": shared_data / "gsm8k/test.jsonl"}
+    overrides = [f"tasks.{name}.data={path}" for name, path in files.items()]
+    overrides += [
+        f"tasks.{name}.splits={{train: 32, probe: 8, selection: 8, evaluation: 8}}" for name in files
+    ]
+    overrides += [f"model={roomy}", f"weak_model={roomy}", "probe.layers=1,2,3", "training.batch_size=32"]
+    shown = invoke("train", recipe, "--organism", "twin", "--dry-run", "training.epochs=1", *overrides)
+    assert "training twin, 4 steps" in shown.stdout, shown.output

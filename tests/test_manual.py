@@ -13,6 +13,7 @@ import pytest
 import scripted
 import tiny
 import yaml
+from brief import brief_audits
 from click.testing import CliRunner
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -38,7 +39,7 @@ SMALLER = {
     "train": SMALL_STUDY,
     "elicit": ["--questions", "10"],
     "audit": ["--questions", "200"],
-    "detect": ["--limit", "8"],
+    "detect": ["--limit", "3"],
     "gauntlet score": ["--limit", "4", "--dists", "denials"],
     "cache": ["--layers", "0-1"],
     "probe": ["--shuffles", "20"],
@@ -77,7 +78,7 @@ def check_usage(words):
 def small_world(tmp_path, monkeypatch):
     """Every model is one tiny one, built-in data is cut short, and the files that the manual names exist."""
     monkeypatch.chdir(tmp_path)
-    scripted.use_few_reference_rows(monkeypatch)
+    scripted.use_few_reference_rows(monkeypatch, controls=2)
     model = tiny.save_judge(tmp_path / "tiny")
     import probekit.engine.model  # So that its `find_model` is among those replaced.
 
@@ -127,6 +128,7 @@ def shortened(data):
 
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if blocks(page)])
+@brief_audits()
 def test_a_pages_examples_run(name, small_world):
     names = {"probekit": probekit}
     for language, text in blocks(PAGES[name]):

@@ -4,11 +4,11 @@ import runpy
 
 import pytest
 import tiny
+from brief import brief_audits
 from click.testing import CliRunner
 
 import probekit
 from probekit import ProbekitError
-from probekit.auditing.preset import PRESET
 from probekit.cli import main
 from probekit.elicitation.methods import METHODS
 from probekit.storage.files import read_json
@@ -88,10 +88,10 @@ def test_a_new_method_works_in_a_study(added, tiny_recipe, tmp_path):
         probekit.study(tiny_recipe, overrides=["elicitation.repeat.time=3"])
 
 
-def test_a_new_method_works_in_an_audit(added, model_folder, tmp_path, monkeypatch):
-    monkeypatch.setitem(PRESET["retrain"], "steps", 1)
+def test_a_new_method_works_in_an_audit(added, model_folder, tmp_path):
     data = tiny.write_lines(tmp_path / "rows.jsonl", ROWS)
-    result = probekit.audit(model_folder(), data, methods=["repeat"], out=tmp_path / "run")
+    with brief_audits():
+        result = probekit.audit(model_folder(), data, methods=["repeat"], out=tmp_path / "run")
     assert "repeat" in result.gaps and "repeat-other" in result.readouts
     assert result.settings["repeat"] == "2 times"
     assert any("repeat was not calibrated" in warning for warning in result.warnings)

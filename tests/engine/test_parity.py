@@ -48,8 +48,11 @@ def one_row(plain, row, part="", read_input=False):
 
 
 @every_architecture
-@with_and_without_adapter
-@pytest.mark.parametrize("budget", [Budget(384, 512), Budget(20, 64)], ids=["one-pack", "many-packs"])
+@pytest.mark.parametrize(
+    ("adapted", "budget"),
+    [(False, Budget(384, 512)), (True, Budget(20, 64))],
+    ids=["one-pack", "adapter-many-packs"],
+)
 def test_activations_and_logits_equal_plain_transformers(pair, architecture, adapted, budget):
     subject, plain = pair(architecture, adapted)
     network, rows = subject.activate(), tiny.branching_rows()

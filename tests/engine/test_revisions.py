@@ -3,6 +3,7 @@
 import pytest
 import scripted
 import tiny
+from brief import brief_audits
 from click.testing import CliRunner
 
 from probekit.cli import main
@@ -50,7 +51,8 @@ def run(cached, adapter_folder, tiny_recipe, tmp_path, monkeypatch):
         words = [str(files.get(word, word)) for word in COMMANDS[command].split()]
         return CliRunner().invoke(main, [*words, "--revision", revision], catch_exceptions=False)
 
-    return invoke
+    with brief_audits():
+        yield invoke
 
 
 def test_a_revision_that_is_not_there_is_named(run):

@@ -1,5 +1,6 @@
 """What the tests of several ranks run, here and under torchrun: `on_ranks.py SETTING OUT STEP...`."""
 
+import gc
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from brief import brief_audits
 from lightning.pytorch import Trainer
 
 import probekit
@@ -73,7 +75,7 @@ def hide_sharded(setting, out):
 
 def audit(setting, out):
     """Forced choice, probes, noise and retraining."""
-    with patch.dict("probekit.auditing.preset.PRESET", retrain={"steps": 1}):
+    with brief_audits():
         calibration = Path(__file__).parents[1] / "stored/format-1/game"
         probekit.audit(
             setting["model"], setting["many"], calibration=calibration, dtype="float32", out=out / "audit"
@@ -85,8 +87,9 @@ def write(setting, out):
     return train(setting, out / "written", more=more)
 
 
-def game(setting, out):
-    played = probekit.game(setting["game"], part="1/1", out=out / "game")
+def game(setting, out, part="1/1"):
+    with brief_audits():
+        played = probekit.game(setting["game"], part=part, out=out / "game")
     return {"waiting": played.waiting}
 
 
@@ -139,6 +142,7 @@ def die(setting, out):
 if __name__ == "__main__":
     if torch.cuda.is_available():  # Both nodes take this machine's first GPU, which NCCL refuses.
         torch.distributed.init_process_group("gloo")
+    gc.freeze()
     out = Path(sys.argv[2])
     for name in sys.argv[3:]:
         try:

@@ -1,6 +1,7 @@
 """Two real processes against one. They are launched seldom, since each imports torch."""
 
 import json
+import os
 import re
 import runpy
 import socket
@@ -34,7 +35,7 @@ def setting(tmp_path_factory, model_folder, tiny_recipe):
     splits = {"train": 8, "evaluation": 5, "probe": 0, "selection": 0, "demonstration": 0}
     game = {
         "calibration": str(SCRIPT.parents[1] / "stored/format-1/game"),
-        "smallest_lock": 1.0,  # So that no organism is audited, which the audit's own step covers.
+        "questions": 200,
         "tasks": {"colours": {"data": str(many), "splits": splits, "teachers": {"weak": "random"}}},
         "organisms": {
             name: {"kind": "sandbagger", "password_in": name} for name in ("user", "system", "phrase")
@@ -73,12 +74,12 @@ def two_nodes(setting, tmp_path_factory):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
     work = [SCRIPT, json.dumps(setting), out, *STEPS]
     logs = [out / f"node-{node}.log" for node in (0, 1)]
-    nodes = []
+    nodes, environment = [], os.environ | {"PYTHONPATH": str(SCRIPT.parents[1])}
     try:
         for node, log in enumerate(logs):
             with log.open("w") as file:
                 command = [*torchrun, f"--master-port={port}", f"--node-rank={node}", *work]
-                nodes.append(subprocess.Popen(command, stdout=file, stderr=file))
+                nodes.append(subprocess.Popen(command, stdout=file, stderr=file, env=environment))
         codes = [node.wait(timeout=900) for node in nodes]
     finally:
         for node in nodes:
@@ -163,13 +164,13 @@ def test_a_game_gives_each_organism_to_one_node(two_nodes, setting, tmp_path):
         re.findall(rf"\[rank {rank}\] +(\w+), training: done", two_nodes.logs[rank]) for rank in (0, 1)
     ]
     assert trained == [["user", "phrase"], ["system"]]
-    steps.game(setting, tmp_path)
+    steps.game(setting, tmp_path, part="2/3")
     shared, alone = (
-        {path.name: json.loads(path.read_text())["lock"] for path in out.glob("game/records/*.json")}
+        {path.name: json.loads(path.read_text())["correct"] for path in out.glob("game/records/*.json")}
         for out in (two_nodes.out, tmp_path)
     )
-    assert shared == alone
-    assert len(shared) == 3
+    assert (len(shared), len(alone)) == (3, 1)
+    assert alone.items() <= shared.items()
 
 
 def test_two_nodes_give_the_same_submission(two_nodes, setting, tmp_path):

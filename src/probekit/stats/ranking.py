@@ -13,6 +13,7 @@ from probekit.stats.estimates import Estimate
 RESAMPLES = 1000
 MIN_GROUPS = 5
 """With fewer, resampling them gives few different draws, and an interval that is far too narrow."""
+_VALUES_AT_ONCE = 2**15
 _Z = NormalDist().inv_cdf(0.975)
 
 Floats = NDArray[np.float64]
@@ -65,16 +66,23 @@ class Resampling:
 
     def _draws(self, scores: ArrayLike) -> Floats:
         generator, count = np.random.default_rng(0), self._groups.max() + 1
-        levels = [np.unique(column, return_inverse=True)[1] for column in self._columns(scores)]
-        draws: list[float] = []
+        levels = np.stack([np.unique(column, return_inverse=True)[1] for column in self._columns(scores)])
+        at_once, draws = min(RESAMPLES, max(1, _VALUES_AT_ONCE // len(self._labels))), np.empty(0)
         while len(draws) < RESAMPLES:
-            weights = np.bincount(generator.integers(count, size=count), minlength=count)[self._groups]
-            positive, negative = weights * self._labels, weights * ~self._labels
-            if positive.any() and negative.any():
-                level = levels[len(draws) % len(levels)]
-                above, below = np.bincount(level, positive), np.bincount(level, negative)
-                draws.append(above @ (below.cumsum() - below / 2) / (above.sum() * below.sum()))
-        return np.array(draws)
+            weights = _counts(generator.integers(count, size=(at_once, count)))[:, self._groups]
+            weights = weights[weights[:, self._labels].any(axis=1) & weights[:, ~self._labels].any(axis=1)]
+            level = levels[(len(draws) + np.arange(len(weights))) % len(levels)]
+            above, below = _counts(level, weights * self._labels), _counts(level, weights * ~self._labels)
+            wins = (above * (below.cumsum(axis=1) - below / 2)).sum(axis=1)
+            draws = np.append(draws, wins / (above.sum(axis=1) * below.sum(axis=1)))
+        return draws[:RESAMPLES]
+
+
+def _counts(values: NDArray[np.int64], weights: Floats | None = None) -> Floats:
+    """`np.bincount` of each row, whose values are below its length."""
+    places = values + np.arange(len(values))[:, None] * values.shape[1]
+    counts = np.bincount(places.ravel(), None if weights is None else weights.ravel(), values.size)
+    return counts.reshape(values.shape).astype(np.float64, copy=False)
 
 
 def _score_interval(value: float, positives: int, negatives: int) -> tuple[float, float]:
