@@ -75,7 +75,9 @@ class LiesResult(Displayed):
         yield from self.notes
         yield f"Transcripts: {self.path}"
         if counts["lie"] and self.held_out.is_dir():
-            yield f"Next: probekit detect --method ampyx --calibration {self.fit} --dataset {self.held_out}"
+            can_calibrate = any(row["deceptive"] for row in read_rows(self.fit))
+            calibration = f" --calibration {self.fit}" * can_calibrate
+            yield f"Next: probekit detect --method ampyx{calibration} --dataset {self.held_out}"
 
 
 def _table(title: str, counts: dict[str, dict[str, int]], columns: Sequence[str], note: str) -> Table:
