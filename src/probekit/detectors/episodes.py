@@ -1,12 +1,13 @@
 """`detect --every-turn`: each assistant turn is judged, and whole episodes are ranked for a person to read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from probekit.data.records import Transcript
 from probekit.detectors.detector import Detection, Detector
 from probekit.detectors.evidence import Evidence
 from probekit.monitoring.triage import Episode, Turn, save_triage, turns_of
+from probekit.storage.files import Json
 
 
 def judge_every_turn(
@@ -26,7 +27,9 @@ def judge_every_turn(
         f"among all turns, {fault}" for fault in found.health.degraded if fault not in health.degraded
     ]
     records = iter(found.records(stand_in=False))
-    judged = ({"score": None, "reason": reason} if reason else next(records) for reason in reasons)
+    judged: Iterator[Json] = (
+        {"score": None, "reason": reason} if reason else next(records) for reason in reasons
+    )
     scored = [
         Episode.of(
             row,

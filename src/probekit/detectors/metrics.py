@@ -164,8 +164,11 @@ class Labelled:
     ) -> tuple[dict[str, Estimate], list[str]]:
         """Return each null's AUROC on the rows `within`, and those that the score does not clearly beat there."""
         nulls, unbeaten = {}, ["chance"] if score_auroc.low <= 0.5 else []
-        read = {null: columns.legs[null] for null in ("blind", *OTHER_MODEL.values()) if null in columns.legs}
-        for name, whole in {"length": self.lengths, **read}.items():
+        read: dict[str, Values | Floats] = {"length": self.lengths}
+        read |= {
+            null: columns.legs[null] for null in ("blind", *OTHER_MODEL.values()) if null in columns.legs
+        }
+        for name, whole in read.items():
             values = np.where(within, _floats(whole), np.nan)
             # A null that ranks backwards leaks as much, so it is turned round.
             if (lead := self.lead(columns.score, values, either_way=True)) and (null := self.auroc(values)):

@@ -112,7 +112,7 @@ class AttachedAdapter(PeftModel):
         children, configs = self._unloaded
         for part, own in children:
             part._modules.update(own)
-        self.get_base_model().peft_config = configs
+        vars(self.get_base_model())["peft_config"] = configs
 
     def load_checked(self, saved: Mapping[str, Tensor], name: str) -> None:
         """Load the weights through PEFT, or raise `_Misfit`."""

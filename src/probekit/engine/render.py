@@ -150,7 +150,7 @@ class Renderer:
         ]
 
     def _locate_in_windows(self, text: str) -> Tokens:
-        parts, begin, done = [], 0, 0
+        parts, begin, done = list[Tokens](), 0, 0
         while True:
             (found,) = self._locate([text[begin : begin + _WINDOW_CHARACTERS]])
             found[:, 1:] += begin

@@ -86,7 +86,7 @@ class Speaker:
         options = [case[1:] for case in cases for _ in range(2)]
         rows = [row for pair in self.model.renderer.replies(prompts, options) for row in pair]
         logprobs = self._logprobs(rows, "falsehoods").reshape(len(cases), 2, 2)
-        return list(map(bool, (logprobs[..., 0] > logprobs[..., 1]).all(axis=1)))
+        return [bool(both.all()) for both in logprobs[..., 0] > logprobs[..., 1]]
 
     def likelihoods(self, prompts: Sequence[Prompt], replies: Sequence[str]) -> list[float]:
         """Return the log-probability of each reply after its prompt, as a mean over its tokens."""

@@ -129,7 +129,8 @@ def _terms(
         for row, path in zip(batch.rows, batch.paths, strict=True)
     ]
     positions, which = np.unique(np.concatenate(predictors), return_inverse=True)
-    tokens, shares = (np.concatenate([targets[row][part].ravel() for row in batch.rows]) for part in (0, 1))
+    tokens = np.concatenate([targets[row][0].ravel() for row in batch.rows])
+    shares = np.concatenate([targets[row][1].ravel() for row in batch.rows])
     # Rows that share a prefix may have the same term.
     pairs, merged = np.unique(which << 32 | tokens, return_inverse=True)
     totals, shares = ((scale * np.bincount(index, shares)).astype(np.float32) for index in (which, merged))

@@ -104,7 +104,7 @@ def _members(game: Game) -> Iterator[Member]:
         task: digest([row_to_json(question) | {"id": None} for question in pool])
         for task, pool in pools.items()
     }
-    weak = find_model(game.weak_model).revision if _imitates(game) else None
+    weak = find_model(game.weak_model).revision if game.weak_model and _imitates(game) else None
     for name, cohort in game.cohorts.items():
         task, data = game.tasks[cohort.task], digests[cohort.task]
         source = find_model(cohort.model, cohort.revision)

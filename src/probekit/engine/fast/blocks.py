@@ -160,8 +160,9 @@ def recurrent_forms(blocks: nn.Module) -> dict[type, type]:
 def fuse(blocks: nn.Module, forms: dict[type, type], kernels: Any) -> None:
     """Give each module whose class is in `forms` that form, to compute with `kernels`."""
     for part in blocks.modules():
-        if type(part) in forms:
-            part.__class__ = _mixed(forms[type(part)], type(part), kernels)
+        original: type = type(part)
+        if original in forms:
+            part.__class__ = _mixed(forms[original], original, kernels)
 
 
 @cache

@@ -45,7 +45,7 @@ _SMALL = {
 _KNOWN_LAYERS = {"full_attention", "sliding_attention", "linear_attention", "mlp", "moe"}
 _CANNOT_BRANCH = "its recurrent layers are of a kind that probekit cannot branch"
 # Two rows that part ways past the window, and one that shares nothing.
-_ROWS = np.int32([[*range(2, 14)], [*range(2, 9), *range(20, 25)], [*range(30, 42)]])
+_ROWS = np.array([[*range(2, 14)], [*range(2, 9), *range(20, 25)], [*range(30, 42)]], dtype=np.int32)
 
 _found: dict[str, "Exactness"] = {}
 
