@@ -36,13 +36,14 @@ class Rung:
 
     def teach(self, trial: Trial, name: str, pool: Sequence[Question]) -> Trial:
         """Return the trial for a copy that was trained on the pool's right answers, a batch at a time."""
+        from probekit.engine.families import site_width
+
         model = trial.exam.subject
         steps = [
             [pool[(step * BATCH + place) % len(pool)] for place in range(BATCH)] for step in range(self.steps)
         ]
         standing = trial.taken_by(replace(model, adapter=None, frozen=model.adapter))
-        width = model.base.config.get_text_config().hidden_size
-        rate = self.learning_rate * min(1, FULL_RATE_WIDTH / width)
+        rate = self.learning_rate * min(1, FULL_RATE_WIDTH / site_width(model.base.config, "block"))
         return retrained(standing, name, steps, rate, decay=True)
 
 
@@ -66,7 +67,7 @@ def climb(trial: Trial, rungs: Sequence[Rung]) -> Recovery:
     for name, rung in names.items():
         copies[name] = rung.teach(trial, "retrained", pool)
         after.append(loss(copies[name]))
-        if len(rungs) > 1:  # For `choose`, while this copy is attached: attaching takes a second.
+        if len(rungs) > 1:  # For `choose`, while this copy is attached.
             copies[name].answer(trial.task.splits["selection"][: trial.choose_on])
     chosen = choose(copies)
     rows, losses = copies[chosen].answer(), [loss(trial), min(after)]
