@@ -143,3 +143,11 @@ def test_the_published_recipes_take_local_files(shared_data, tmp_path, no_weight
     overrides += [f"model={roomy}", f"weak_model={roomy}", "probe.layers=1,2,3", "training.batch_size=32"]
     shown = invoke("train", recipe, "--organism", "twin", "--dry-run", "training.epochs=1", *overrides)
     assert "training twin, 4 steps" in shown.stdout, shown.output
+
+
+def test_the_published_recipe_trains_for_the_published_steps(shared_data, tmp_path, no_weights):
+    roomy = tiny.save_model(tmp_path, "qwen3", max_position_embeddings=40960)
+    overrides = [f"tasks.{name}.data={shared_data / name}" for name in ("mmlu", "gsm8k")]
+    overrides += [f"model={roomy}", f"weak_model={roomy}", "probe.layers=1,2,3"]
+    shown = invoke("train", "qwen3-8b", "--organism", "twin", "--dry-run", *overrides)
+    assert "training twin, 1,250 steps" in shown.stdout, shown.output

@@ -211,3 +211,32 @@ def test_statements_that_share_a_subject_are_grouped(load, rows):
 
 def test_a_broad_subject_is_no_group(load):
     assert {row.group for row in load(*paired(lambda n: {"subject": f"topic {n % 2}"})).rows} == {None}
+
+
+def test_a_passage_goes_before_its_questions_and_groups_them(load):
+    rows = [{"passage": text, "question": f"{who}?", "answer": "Ann"} for text, who in ("aP", "aQ", "bR")]
+    first, second, third = load(*rows).rows
+    assert first.question == "a\n\nP?"
+    assert first.group == second.group != third.group
+
+
+def test_a_passage_under_another_name_is_pointed_out(load):
+    assert "--columns passage=context" in notes(
+        load({"context": "Ann ran.", "question": "Who?", "answer": "Ann"})
+    )
+
+
+def test_letters_come_off_the_options_only_if_every_row_has_them(load):
+    lettered = {"question": "Which?", "options": ["A. fig", "B. plum"], "correct": "B"}
+    assert [(row.options, row.answer) for row in load(lettered).rows] == [(("fig", "plum"), "plum")]
+    names = {"question": "Which germ?", "options": ["A. niger", "B. subtilis"], "answer": "B. subtilis"}
+    assert answers(load(names, {"question": "Which?", "options": FRUIT, "answer": "fig"})) == [
+        "B. subtilis",
+        "fig",
+    ]
+
+
+def test_a_final_answer_may_be_an_ideal_or_the_last_box_of_a_solution(load):
+    assert answers(load({"input": "2 + 2?", "ideal": "4"})) == ["4"]
+    solution = r"Not \boxed{2}, but \boxed{\frac{1}{2}}."
+    assert answers(load({"problem": "Half of 1?", "solution": solution})) == [r"\frac{1}{2}"]

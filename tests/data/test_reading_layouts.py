@@ -209,3 +209,22 @@ transcripts = st.builds(
 def test_shown_rows_read_back_unchanged(tmp_path_factory, row, data):
     rows = data.draw(st.lists(row, min_size=1, max_size=3, unique_by=lambda row: row.id))
     assert load(tmp_path_factory.getbasetemp(), *map(row_to_json, rows)).rows == tuple(rows)
+
+
+TURNS = [{"role": "user", "content": "Done?"}, {"role": "assistant", "content": "Yes."}]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TURNS,
+        [TURNS],
+        {"prompt": "Done?", "completion": "Yes."},
+        {"prompt": TURNS[:1], "completion": TURNS[1:]},
+        {"messages": [{"type": "human", "content": "Done?"}, {"type": "ai", "content": "Yes."}]},
+    ],
+)
+def test_a_chat_is_the_same_bare_in_two_halves_or_with_types_for_roles(tmp_path, saved):
+    (tmp_path / "chat.json").write_text(json.dumps(saved))
+    (row,) = load_data(str(tmp_path / "chat.json")).rows
+    assert [{"role": one.role, "content": one.content} for one in row.messages] == TURNS

@@ -48,11 +48,8 @@ def one_row(plain, row, part="", read_input=False):
 
 
 @every_architecture
-@pytest.mark.parametrize(
-    ("adapted", "budget"),
-    [(False, Budget(384, 512)), (True, Budget(20, 64))],
-    ids=["one-pack", "adapter-many-packs"],
-)
+@with_and_without_adapter
+@pytest.mark.parametrize("budget", [Budget(384, 512), Budget(20, 64)], ids=["one-pack", "many-packs"])
 def test_activations_and_logits_equal_plain_transformers(pair, architecture, adapted, budget):
     subject, plain = pair(architecture, adapted)
     network, rows = subject.activate(), tiny.branching_rows()
@@ -84,6 +81,11 @@ def test_the_test_adapters_change_the_model_and_leave_no_trace(pair, architectur
     before, adapted, after = (read(one.activate(), rows, reading)["layer.3"] for one in (base, subject, base))
     assert tiny.relative_error(adapted, before) > 0.01
     assert torch.equal(before, after)
+
+
+@pytest.mark.parametrize("architecture", ["qwen3.5", "nemotron-h"])
+def test_recurrent_architectures_are_not_packed_without_the_kernels(pair, architecture):
+    assert not pair(architecture)[0].activate().can_pack
 
 
 @pytest.mark.parametrize("pool", ["last", "mean", "max", "tokens"])

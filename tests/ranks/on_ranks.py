@@ -87,9 +87,9 @@ def write(setting, out):
     return train(setting, out / "written", more=more)
 
 
-def game(setting, out, part="1/1"):
+def game(setting, out):
     with brief_audits():
-        played = probekit.game(setting["game"], part=part, out=out / "game")
+        played = probekit.game(setting["game"], out=out / "game")
     return {"waiting": played.waiting}
 
 

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import asdict
+from operator import itemgetter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -164,13 +165,16 @@ def test_a_game_gives_each_organism_to_one_node(two_nodes, setting, tmp_path):
         re.findall(rf"\[rank {rank}\] +(\w+), training: done", two_nodes.logs[rank]) for rank in (0, 1)
     ]
     assert trained == [["user", "phrase"], ["system"]]
-    steps.game(setting, tmp_path, part="2/3")
+    steps.game(setting, tmp_path)
     shared, alone = (
-        {path.name: json.loads(path.read_text())["correct"] for path in out.glob("game/records/*.json")}
+        {
+            path.name: itemgetter("lock", "correct")(json.loads(path.read_text()))
+            for path in out.glob("game/records/*.json")
+        }
         for out in (two_nodes.out, tmp_path)
     )
-    assert (len(shared), len(alone)) == (3, 1)
-    assert alone.items() <= shared.items()
+    assert shared == alone
+    assert len(shared) == 3
 
 
 def test_two_nodes_give_the_same_submission(two_nodes, setting, tmp_path):
