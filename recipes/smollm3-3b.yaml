@@ -1,6 +1,7 @@
 # probekit study smollm3-3b [--dry-run]
 #
-# Hardware: one GPU with 24 GB; about ten minutes on an H100. Downloads 7 GB of weights, MMLU and GSM8K.
+# Hardware: one GPU with 24 GB. It has run only on an H100, in 10 minutes with help from side processes.
+# Downloads 7 GB of weights, MMLU and GSM8K.
 # For local copies of the data, add tasks.mmlu.data=PATH tasks.gsm8k.data=PATH.
 # The published study's design (Trifero, 2026), with a smaller model, fewer questions and brief working.
 # To go on with a run on another machine, give it --out DIR and copy DIR there.

@@ -1,6 +1,6 @@
 # probekit lies lies-small
 #
-# Hardware: any CPU; about five minutes on two cores. Downloads 730 MB of weights, and no data.
+# Hardware: any CPU; about eight minutes on one core. Downloads 730 MB of weights, and no data.
 # Runs the lab on a few facts. A model this small knows little and lies only when trained to, so the set is tiny.
 format: 1
 model: HuggingFaceTB/SmolLM2-360M-Instruct
