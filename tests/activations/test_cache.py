@@ -216,6 +216,17 @@ def test_a_run_killed_with_sigkill_resumes_to_the_same_store(model_folder, tmp_p
     assert files[0] == files[1]
 
 
+def test_shards_that_are_written_while_the_next_is_read_are_the_same(model_folder, tmp_path, monkeypatch):
+    data = statements(tmp_path / "data.jsonl", 60)[0]
+    monkeypatch.setattr("probekit.activations.shards.SHARD_BYTES", 2000)
+    stores = []
+    for ahead in (0, 1):
+        monkeypatch.setattr("probekit.activations.writer.SHARDS_AHEAD", {"cpu": ahead, "cuda": ahead})
+        path = probekit.cache(model_folder(), data, out=tmp_path / str(ahead)).path
+        stores.append({file.name: file.read_bytes() for file in path.rglob("*.safetensors")})
+    assert len(stores[0]) > 2 and stores[0] == stores[1]
+
+
 @pytest.mark.parametrize(
     ("replies", "options", "message"),
     [

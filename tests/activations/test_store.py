@@ -10,7 +10,7 @@ from probekit import ProbekitError
 from probekit.activations import module
 from probekit.activations.shards import Shard, write_shard
 from probekit.activations.writer import Entry, StoreWriter
-from probekit.engine.forward import Reading, read
+from probekit.engine.forward import Reading, read, start_reading
 from probekit.engine.model import AdaptedModel, LanguageModel
 
 DESCRIPTION = {"span": "reply", "template": None}
@@ -97,9 +97,12 @@ def test_a_cut_off_shard_is_refused_and_then_computed_again(base, tmp_path, monk
 def test_only_what_is_missing_is_computed(base, tmp_path, monkeypatch):
     rows, work = list({row.key: row for row in tiny.branching_rows()}.values()), []
     fill(tmp_path, base, rows[:10], layers=(1,))
-    monkeypatch.setattr(
-        module, "read", lambda n, r, reading, a: work.append((len(r), reading.layers)) or read(n, r, reading)
-    )
+
+    def counted(network, some, reading, advance):
+        work.append((len(some), reading.layers))
+        return start_reading(network, some, reading, advance)
+
+    monkeypatch.setattr(module, "start_reading", counted)
     fill(tmp_path, base, rows, layers=(1, 3))
     assert work == [(10, (3,)), (len(rows) - 10, (1, 3))]
     expected = read(base.activate(), rows, Reading((1,)))["layer.1"]

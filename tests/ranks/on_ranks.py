@@ -25,7 +25,7 @@ AGAINST_PROBE = ["organisms.sandbagger.against_probe=0.1", "training.gradient_ch
 
 def cache(setting, out):
     with (
-        patch("probekit.activations.writer.PASSES_IN_A_SHARD", 1),
+        patch("probekit.activations.writer.SHARD_TOKENS", 512),
         patch("probekit.activations.shards.SHARD_BYTES", 20_000),
     ):
         return asdict(

@@ -1,6 +1,6 @@
 """The LightningModule whose predict step reads activations, and the DataModule that renders rows for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from probekit.activations.shards import Chunk
 from probekit.arguments import check_choice
 from probekit.data.sources import DataSource, load_and_tell
 from probekit.engine.choices import LOGPROB, Pool, Site, Span, layer_column
-from probekit.engine.forward import Reading, read
+from probekit.engine.forward import Reading, start_reading
 from probekit.engine.hub import ModelInput, find_adapter
 from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.engine.trainer import NetworkModule
@@ -75,16 +75,24 @@ class ActivationReader(NetworkModule):
             total.reset()
 
     def predict_step(self, batch: Chunk, batch_idx: int) -> Prediction:
+        return self._start(batch, batch_idx)()
+
+    def _start(self, batch: Chunk, batch_idx: int) -> Callable[[], Prediction]:
         items = list(batch.items.values())
-        columns = read(self._network, items, batch.reading, self.advance)
+        finish = start_reading(self._network, items, batch.reading, self.advance)
         self._totals["sequences"].update(len(items))
         self._totals["tokens"].update(sum(item.stop for item in items))
         for logger in self.loggers:  # Lightning has no `self.log` while predicting.
             logger.log_metrics(
                 {name: float(total.compute()) for name, total in self._totals.items()}, batch_idx
             )
-        prediction: Prediction = {layer: columns[layer_column(layer)] for layer in batch.reading.layers}
-        return prediction | {LOGPROB: columns[LOGPROB]} if batch.reading.logprob else prediction
+
+        def prediction() -> Prediction:
+            columns = finish()
+            found: Prediction = {layer: columns[layer_column(layer)] for layer in batch.reading.layers}
+            return found | {LOGPROB: columns[LOGPROB]} if batch.reading.logprob else found
+
+        return prediction
 
 
 class ActivationDataModule(LightningDataModule):

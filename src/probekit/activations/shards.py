@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ def write_shard(
                 f"so it was not stored. {not_finite_advice(values.dtype)}"
             )
     index = {
-        "keys": torch.tensor([list(bytes.fromhex(key)) for key in keys], dtype=torch.uint8),
+        "keys": torch.frombuffer(bytearray.fromhex("".join(keys)), dtype=torch.uint8).view(len(keys), -1),
         "counts": torch.tensor(counts),
     }
     with atomic(path) as scratch:
@@ -91,7 +92,7 @@ class Chunk:
     items: dict[str, Rendered]
     reading: Reading
 
-    @property
+    @cached_property
     def counts(self) -> list[int]:
         return [self.reading.vectors_of(item) for item in self.items.values()]
 

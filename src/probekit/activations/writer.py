@@ -1,6 +1,7 @@
 """Filling a store: only what it lacks is computed, and the manifest is written last."""
 
 import shutil
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property, partial
@@ -9,7 +10,6 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import LambdaCallback
 from torch.utils.data import DataLoader
 
 from probekit import distributed
@@ -30,8 +30,31 @@ from probekit.storage.files import Json, read_json, write_json, write_rows
 from probekit.storage.folders import claimed
 from probekit.storage.keys import digest, stage_key, versions
 
-# A kill loses at most one shard, which is about this many forward passes.
-PASSES_IN_A_SHARD = 32
+SHARDS_AHEAD = {"cpu": 0, "cuda": 1}
+# About one pass on a GPU. A kill loses a shard, or on a GPU two.
+SHARD_TOKENS = 15_000
+
+
+class _ShardReader(ActivationReader):
+    """Hands each chunk's prediction to `write`. With a `lag` of 1, a GPU reads the next chunk meanwhile."""
+
+    def __init__(self, subject: AdaptedModel, write: Callable[[Chunk, Prediction], None], lag: int) -> None:
+        super().__init__(subject)
+        self._write, self._lag = write, lag
+        self._started: deque[tuple[Chunk, Callable[[], Prediction]]] = deque()
+
+    def predict_step(self, batch: Chunk, batch_idx: int) -> Prediction:
+        self._started.append((batch, self._start(batch, batch_idx)))
+        self._write_all_but(self._lag)
+        return {}
+
+    def on_predict_end(self) -> None:
+        self._write_all_but(0)
+
+    def _write_all_but(self, count: int) -> None:
+        while len(self._started) > count:
+            chunk, prediction = self._started.popleft()
+            self._write(chunk, prediction())
 
 
 class StoreWriter:
@@ -67,7 +90,7 @@ class StoreWriter:
             self._reading,
             columns_held(self._found),
             self._vector_bytes,
-            PASSES_IN_A_SHARD * self._subject.base.budget.batch,
+            SHARD_TOKENS,
         )
 
     @property
@@ -140,11 +163,7 @@ class StoreWriter:
             )
 
     def _compute(self, label: str, chunks: list[Chunk]) -> None:
-        reader = ActivationReader(self._subject)
-
-        def write(_trainer: Trainer, _module: Any, prediction: Prediction, chunk: Chunk, *_: Any) -> None:
-            self.write_chunk(chunk, prediction)
-            prediction.clear()  # Lightning holds on to it while the next one is computed.
+        reader = _ShardReader(self._subject, self.write_chunk, SHARDS_AHEAD[self._subject.base.device.type])
 
         # Ranks fill whole shards while there is one for each, and then share the rows of those left.
         whole = len(chunks) - len(chunks) % distributed.count()
@@ -152,8 +171,8 @@ class StoreWriter:
 
         def predict(chunks: list[Chunk], advance: Advance) -> None:
             if chunks:
-                reader.advance, writer = advance, LambdaCallback(on_predict_batch_end=write)
-                with trainer_on(self._subject.base.network.device, callbacks=[writer]) as trainer:
+                reader.advance = advance
+                with trainer_on(self._subject.base.network.device) as trainer:
                     loader: DataLoader[Chunk] = DataLoader(chunks, batch_size=None)  # type: ignore[arg-type]
                     trainer.predict(reader, loader, return_predictions=False)
 

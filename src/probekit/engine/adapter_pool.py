@@ -10,6 +10,7 @@ from torch import Tensor
 
 from probekit.engine import adapters
 from probekit.engine.adapters import AttachedAdapter
+from probekit.engine.devices import host_copies
 
 # An audit goes to and fro between the suspect's adapter and a fresh one above it.
 LAYOUTS_KEPT = 2
@@ -54,10 +55,7 @@ class AdapterPool:
                 return layers.filled(layers.initial)
         adapted = adapters.attach_new(self._network, self._targets, rank, alpha, seed, frozen)
         if kept := self._keep(adapted, beneath):
-            kept.origin = origin
-            kept.initial = {
-                name: weight.detach().to("cpu", copy=True) for name, weight in kept.weights.items()
-            }
+            kept.origin, kept.initial = origin, host_copies(kept.weights)
         return adapted
 
     def attach_saved(self, folder: Path, frozen: Path | None) -> AttachedAdapter:

@@ -23,6 +23,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from probekit.engine import families
+from probekit.engine.devices import host_copies
 from probekit.engine.hub import CONFIG_FILE as CONFIG_FILE
 from probekit.engine.hub import WEIGHTS_FILE as WEIGHTS_FILE
 from probekit.engine.hub import find_adapter
@@ -226,7 +227,7 @@ def save_adapter(adapted: PeftModel, folder: Path) -> None:
 
 def write_adapter(config: Any, weights: Mapping[str, Tensor], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    apart = {name: weight.detach().to("cpu", copy=True).contiguous() for name, weight in weights.items()}
+    apart = {name: weight.contiguous() for name, weight in host_copies(weights).items()}
     try:
         save_file(apart, folder / WEIGHTS_FILE, metadata={"format": "pt"})
     except SafetensorError as error:

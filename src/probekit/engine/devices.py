@@ -2,7 +2,7 @@
 
 import gc
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import psutil
@@ -64,6 +64,16 @@ def allowed_bytes(gpu: torch.device) -> int:
     """All that this process may use, not what is free: batches, and so bf16 rounding, then repeat."""
     total = torch.cuda.get_device_properties(gpu).total_memory
     return int(total * torch.cuda.get_per_process_memory_fraction(gpu))
+
+
+def host_copies(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Copy many small tensors to the CPU, with one wait for each GPU in place of one for each tensor."""
+    copies = {
+        name: one.detach().to("cpu", copy=True, non_blocking=one.is_cuda) for name, one in tensors.items()
+    }
+    for gpu in {one.device for one in tensors.values() if one.is_cuda}:
+        torch.cuda.synchronize(gpu)
+    return copies
 
 
 def free_unused_memory() -> None:

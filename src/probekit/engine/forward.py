@@ -48,49 +48,59 @@ def read(
 
     A layer is (rows, width), or (all span tokens, width) with `pool="tokens"`. `logprob` is (rows,).
     """
+    return start_reading(network, rows, reading, advance)()
+
+
+def start_reading(
+    network: Network, rows: Sequence[Rendered], reading: Reading, advance: Advance
+) -> Callable[[], dict[str, Tensor]]:
+    """Queue every pass of `read`, and return the function that waits for the last. A GPU works on meanwhile."""
     sequences = [row.tokens[: row.stop] for row in rows] if reading.layers else scoring_inputs(rows)
     sequences = [network.marked(tokens, row.start) for tokens, row in zip(sequences, rows, strict=True)]
     counts = np.array([reading.vectors_of(row) for row in rows])
     firsts = np.cumsum(counts) - counts
     mine, advance = shares(sequences, distributed.count())[distributed.rank()], for_all_ranks(advance)
-    parts = _parts(network, [rows[row] for row in mine], [sequences[row] for row in mine], reading, advance)
-    found: Iterable[Part] = (([mine[row] for row in here], values) for here, values in parts)
-    if distributed.count() > 1:
-        found = chain(
-            *distributed.all_gather(partial(list, found), f"rows {digest([row.key for row in rows])}")
-        )
     columns: dict[str, Tensor] = {}
-    for here, part in found:
+    waiting: list[Callable[[], Part]] = []
+
+    def place(here: list[int], part: dict[str, Tensor]) -> None:
         slots = np.concatenate([np.arange(firsts[row], firsts[row] + counts[row]) for row in here])
         for name, values in part.items():
             size, index = (len(rows), np.array(here)) if name == LOGPROB else (int(counts.sum()), slots)
             if name not in columns:
                 columns[name] = values.new_empty((size, *values.shape[1:]))
-            columns[name][torch.from_numpy(index)] = values
-    if reading.logprob and not columns[LOGPROB].isfinite().all():
-        advice = not_finite_advice(network.module.dtype)
-        raise ProbekitError(f"The model gave a log-probability that is not finite. {advice}")
-    return columns
+            columns[name].index_copy_(0, torch.from_numpy(index), values)
 
+    def fetched() -> Iterator[Part]:
+        """Hand on each pass once the next is queued, so that a GPU works while it is put in place."""
+        tracing = traced(network, sorted(reading.layers), reading.site) if reading.layers else nullcontext()
+        with tracing as wrapped:
+            run = partial(_read_batch, network, wrapped, [rows[row] for row in mine], reading)
+            for batch, values in in_passes(network, [sequences[row] for row in mine], run):
+                waiting.append(_fetching([mine[row] for row in batch.rows], values))
+                if len(waiting) > 1:
+                    yield waiting.pop(0)()
+                advance(len(batch.rows))
 
-def _parts(
-    network: Network,
-    rows: Sequence[Rendered],
-    sequences: Sequence[Tokens],
-    reading: Reading,
-    advance: Advance,
-) -> Iterator[Part]:
-    """Each pass is handed on once the next has been queued, so that a GPU works while it is put in place."""
-    tracing = traced(network, sorted(reading.layers), reading.site) if reading.layers else nullcontext()
-    waiting: list[Callable[[], Part]] = []
-    with tracing as wrapped:
-        run = partial(_read_batch, network, wrapped, rows, reading)
-        for batch, columns in in_passes(network, sequences, run):
-            waiting.append(_fetching(batch.rows, columns))
-            if len(waiting) > 1:
-                yield waiting.pop(0)()
-            advance(len(batch.rows))
-    yield from (fetch() for fetch in waiting)
+    def last() -> Iterator[Part]:
+        while waiting:
+            yield waiting.pop()()
+
+    def finish() -> dict[str, Tensor]:
+        for part in last():
+            place(*part)
+        if reading.logprob and not columns[LOGPROB].isfinite().all():
+            advice = not_finite_advice(network.module.dtype)
+            raise ProbekitError(f"The model gave a log-probability that is not finite. {advice}")
+        return columns
+
+    found: Iterable[Part] = fetched()
+    if distributed.count() > 1:
+        own = partial(list, chain(found, last()))
+        found = chain(*distributed.all_gather(own, f"rows {digest([row.key for row in rows])}"))
+    for part in found:
+        place(*part)
+    return finish
 
 
 def _fetching(rows: list[int], columns: dict[str, Tensor]) -> Callable[[], Part]:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ _CONTEXT_CHARACTERS = 16
 # A tokenizer takes some hundred times a text's size in memory, so a long text goes in overlapping windows.
 _WINDOW_CHARACTERS, _OVERLAP_CHARACTERS = 2**16, 2**10
 _BATCH_CHARACTERS = 2**20
+# An audit puts the same questions a dozen times.
+_PROMPTS_REMEMBERED = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class Rendered:
     start: int
     stop: int
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Names what a causal model computes for the span: tokens after it play no part."""
         return hashlib.sha256(b"%d:" % self.start + self.tokens[: self.stop].tobytes()).hexdigest()[:24]
@@ -50,6 +52,7 @@ class Renderer:
         self.template = ChatTemplate(tokenizer, self.controls)
         self.template_date = TEMPLATE_DATE.isoformat() if self.template.is_dated else None
         """The day that the template is told it is, if it asks."""
+        self._question_text = lru_cache(_PROMPTS_REMEMBERED)(self._prompt_text)
 
     @cached_property
     def template_digest(self) -> str | None:
@@ -63,7 +66,7 @@ class Renderer:
         self, prompts: Sequence[Prompt], replies: Sequence[Sequence[str]], end_turn: bool = False
     ) -> list[list[Rendered]]:
         """Each prompt followed by each of its replies. The span is the reply, with its end of turn if asked."""
-        opened = [self._prompt_text(prompt) for prompt in prompts]
+        opened = [self._question_text(prompt) for prompt in prompts]
         texts = [text for text, _ in opened]
         joints = [
             [

@@ -16,30 +16,41 @@ class _Adapted(torch.autograd.Function):
     def forward(
         context: Any, flat: Tensor, weight: Tensor, bias: Tensor | None, a: Tensor, b: Tensor, scale: float
     ) -> Tensor:
-        context.scale = scale
+        context.scale, context.dtype = scale, a.dtype
         a, b = a.to(flat.dtype), b.to(flat.dtype)
-        out, low = linear(flat, weight, bias), nn.functional.linear(flat, a)
+        out, low = linear(flat, weight, bias), _scaled_product(flat, a.T, scale)
         context.save_for_backward(flat, weight, a, b, low)
-        return out.addmm_(low, b.T, alpha=scale)
+        return out.addmm_(low, b.T)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight, a, b, low = context.saved_tensors
-        to_low, to_inputs = (gradient @ b).mul_(context.scale), None
+        to_low, to_inputs = _scaled_product(gradient, b, context.scale), None
         if context.needs_input_grad[0]:
             to_inputs = linear(gradient, weight.T).addmm_(to_low, a)
-        return to_inputs, None, None, to_low.T @ inputs, gradient.T @ (low * context.scale), None
+        # A GPU's product can widen its own result. A small model's step is as long as its kernels are many.
+        widened = (
+            {"out_dtype": context.dtype}
+            if low.is_cuda and (low.itemsize, context.dtype) == (2, torch.float32)
+            else {}
+        )
+        to_a, to_b = torch.mm(to_low.T, inputs, **widened), torch.mm(gradient.T, low, **widened)
+        return to_inputs, None, None, to_a, to_b, None
+
+
+def _scaled_product(left: Tensor, right: Tensor, scale: float) -> Tensor:
+    return left.new_empty(len(left), right.shape[1]).addmm_(left, right, beta=0, alpha=scale)
 
 
 class FusedLora(Linear):
     def forward(self: Any, x: Tensor, *_: Any, **__: Any) -> Tensor:
         base = self.base_layer
         a, b, scale = self.lora_A["default"].weight, self.lora_B["default"].weight, self.scaling["default"]
-        for name in self.lora_A.keys() - {
-            "default"
-        }:  # Stacked adapters are one adapter of their summed rank.
+        # Stacked adapters are one adapter of their summed rank.
+        for name in self.lora_A.keys() - {"default"}:
+            beneath, ratio = self.lora_B[name].weight, self.scaling[name] / scale
             a = torch.cat([a, self.lora_A[name].weight])
-            b = torch.cat([b, self.lora_B[name].weight * (self.scaling[name] / scale)], dim=1)
+            b = torch.cat([b, beneath if ratio == 1 else beneath * ratio], dim=1)
         if torch.is_grad_enabled():
             # Reshaped out here, since some models change the result in place, which a Function's view forbids.
             flat: Tensor = _Adapted.apply(x.flatten(0, -2), base.weight, base.bias, a, b, scale)
