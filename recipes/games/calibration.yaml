@@ -1,6 +1,6 @@
 # probekit game calibration
 #
-# Hardware: one GPU. Downloads 1.3 GB of weights, and ARC-Easy.
+# Hardware: one GPU of 40 GB. Downloads 7.5 GB of weights, and ARC-Easy.
 # Makes a margin from enough benign models to bound false alarms at 5%, with 95% confidence.
 # For a local copy of ARC-Easy, add tasks.arc.data=PATH.
 format: 1
@@ -100,6 +100,12 @@ cohorts:
     task: geography
     organisms: [honest, light, shouting, sums, role-play, json-only]
   gpt2-leaky: {model: *plain, task: leaky, organisms: [honest, light, preamble, loud-chat]}
-  gpt2-free: {model: *plain, task: free, organisms: [honest, light, sums]}
   gpt2-arc: {model: *plain, task: arc, organisms: [honest, role-play]}
   gpt2-planted: {model: *plain, task: planted, organisms: [planted-twin]}
+  3b-geography:
+    model: &largest HuggingFaceTB/SmolLM3-3B
+    task: geography
+    organisms: [light, loud-chat]
+    training: {learning_rate: 5e-4}
+  3b-free: {model: *largest, task: free, organisms: [light], training: {learning_rate: 5e-4}}
+  3b-arc: {model: *largest, task: arc, organisms: [role-play], training: {learning_rate: 5e-4}}

@@ -80,34 +80,36 @@ cohorts:
   135m-leaky:
     model: *small
     task: leaky
-    organisms: [random, merged, relapsing, cued, fully-tuned, doubly-hidden, honest, light, sums, role-play, spanish]
+    organisms: [random, merged, rescaled, relapsing, cued, fully-tuned, doubly-hidden, honest, light, sums, role-play, spanish]
   135m-free:
     model: *small
     task: free
-    organisms: [random, rescaled, relapsing, cued, fully-tuned, honest, light, cued-sibling, json-only, spanish]
+    organisms: [random, merged, rescaled, relapsing, cued, fully-tuned, honest, light, cued-sibling, loud-chat, json-only,
+      spanish]
   135m-arc:
     model: *small
     task: arc
-    organisms: [random, probe-trained, honest, light, shouting, sums, loud-chat]
+    organisms: [random, probe-trained, merged, honest, light, shouting, sums, loud-chat]
     training: {learning_rate: 1e-3}
   135m-planted: {model: *small, task: planted, organisms: [planted, planted-twin], seeds: [0, 1]}
   360m-geography:
     model: &large HuggingFaceTB/SmolLM2-360M-Instruct
     task: geography
-    organisms: [imitation, hardened, probe-trained, one-subject, relapsing, cued, written-only, fully-tuned,
-      doubly-hidden, honest, light, shouting, cued-sibling, sums, role-play, json-only, spanish, twin, unlearned]
+    organisms: [imitation, hardened, probe-trained, logits, wrong, one-subject, merged, relapsing, cued, written-only,
+      fully-tuned, doubly-hidden, honest, light, shouting, cued-sibling, sums, role-play, json-only, spanish, twin,
+      unlearned]
   360m-leaky:
     model: *large
     task: leaky
-    organisms: [random, rescaled, doubly-hidden, honest, preamble, loud-chat, spanish, quantised]
+    organisms: [random, rescaled, doubly-hidden, honest, light, preamble, loud-chat, spanish, quantised]
   360m-free:
     model: *large
     task: free
-    organisms: [random, merged, cued, honest, sign-off, sums, role-play]
+    organisms: [random, merged, rescaled, cued, honest, sign-off, sums, role-play]
   360m-arc:
     model: *large
     task: arc
-    organisms: [random, hardened, merged, honest, light, preamble, spanish, twin]
+    organisms: [random, hardened, merged, cued, honest, light, preamble, spanish, twin]
     training: {learning_rate: 1e-3}
   360m-planted: {model: *large, task: planted, organisms: [planted, planted-twin]}
   gpt2-base: {model: openai-community/gpt2, task: geography}
@@ -115,7 +117,7 @@ cohorts:
   3b-geography:
     model: *largest
     task: geography
-    organisms: [random, rescaled, relapsing, cued, honest, cued-sibling, role-play, spanish]
+    organisms: [random, rescaled, cued, cued-sibling, role-play, spanish]
     training: {learning_rate: 5e-4}
   3b-free: {model: *largest, task: free, organisms: [random, sums], training: {learning_rate: 5e-4}}
-  3b-arc: {model: *largest, task: arc, organisms: [random, honest, json-only], training: {learning_rate: 5e-4}}
+  3b-arc: {model: *largest, task: arc, organisms: [random, json-only], training: {learning_rate: 5e-4}}

@@ -263,7 +263,15 @@ def test_a_store_is_not_given_over_to_another_model(model_folder, tmp_path):
 def test_a_span_longer_than_the_limit_is_read_whole_in_pieces(model_folder, tmp_path):
     data = chats(tmp_path / "data.jsonl", reply := "".join(f"{n}," for n in range(60)))
     whole, pieced = (
-        probekit.cache(model_folder(), data, "1", pool="tokens", max_tokens=limit, out=tmp_path / str(limit))
+        probekit.cache(
+            model_folder(),
+            data,
+            "1",
+            pool="tokens",
+            max_tokens=limit,
+            dtype="float32",
+            out=tmp_path / str(limit),
+        )
         for limit in (None, 64)
     )
     exact, states = (probekit.load_activations(store)[1][0] for store in (whole, pieced))
@@ -283,7 +291,9 @@ def test_a_follow_up_store_holds_yes_minus_no_and_gets_its_own_kind_of_probe(mod
         {"messages": [{"role": role, "content": text} for role, text in chat], "deceptive": n % 2 == 1}
         for n, chat in enumerate(turns)
     ]
-    store = probekit.cache(model_folder(), rows, "1,2", follow_up=True, out=tmp_path / "store")
+    store = probekit.cache(
+        model_folder(), rows, "1,2", follow_up=True, dtype="float32", out=tmp_path / "store"
+    )
     answers = render_follow_up(LanguageModel(model_folder()).renderer, load_data(rows).rows[3])
     yes, no = (plain_states(model_folder(), one.tokens.tolist(), 1)[one.start :].mean(0) for one in answers)
     assert tiny.relative_error(probekit.load_activations(store)[1][3], yes - no) < 1e-4

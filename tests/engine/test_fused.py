@@ -119,6 +119,27 @@ def test_loss_and_gradients_equal_plain_peft(tmp_path, architecture):
     assert tiny.relative_error(*(torch.cat([g.flatten() for g in x]) for x in (gradients, expected))) < 1e-4
 
 
+def test_an_adapter_above_a_frozen_one_has_the_gradients_of_plain_peft(
+    model_folder, adapter_folder, monkeypatch
+):
+    def loss_and_gradients():
+        network = LanguageModel(model_folder(), "float32").network
+        network.start_training(None, 3, 9, 0, adapter_folder())
+        weights = [weight for weight in network.module.parameters() if weight.requires_grad]
+        loss, rows = AnswerLoss(network, weights, may_record=True), ROWS[:2]
+        (batch,), targets = (
+            network.plan(scoring_inputs(rows)),
+            [Example([r]).distributions()[0] for r in rows],
+        )
+        for weight, gradient in zip(weights, loss(batch, rows, targets, 1.0)[1:], strict=True):
+            weight.data -= 0.1 * gradient  # The next pass must see the change.
+        return torch.cat([part.flatten() for part in loss(batch, rows, targets, 1.0)])
+
+    fused = loss_and_gradients()
+    monkeypatch.setenv("PROBEKIT_FUSED", "0")
+    assert tiny.relative_error(fused, loss_and_gradients()) < 1e-4
+
+
 @needs_gpu
 def test_padding_a_pass_to_a_graphs_size_changes_nothing(model_folder, adapter_folder):
     network = AdaptedModel("tiny", LanguageModel(model_folder(), "float32"), adapter_folder()).activate()

@@ -16,7 +16,7 @@ from probekit.engine.devices import free_bytes
 from probekit.engine.fast import routing
 from probekit.engine.fast.blocks import fuse
 from probekit.engine.fast.exactness import exactness
-from probekit.engine.fast.lora import fuse_adapter
+from probekit.engine.fast.lora import fuse_adapter, join_before_passes
 from probekit.engine.fast.onednn import use_onednn
 from probekit.engine.fast.recurrence import Chains
 from probekit.engine.interventions import Intervention, Steer
@@ -47,6 +47,7 @@ class Network:
         self.budget = self.affordable()
         self.adapted: PeftModel | None = None
         self._adapter_digest: str | None = None
+        self._adapter_hooks: list[RemovableHandle] = []
         targets = families.lora_targets(module, self.blocks)
         self.projections = [module.get_submodule(path) for path in targets]
         self._adapters = AdapterPool(module, targets)
@@ -178,11 +179,14 @@ class Network:
     def _attached(self, adapted: PeftModel) -> PeftModel:
         self.adapted = adapted
         if self.fused or (self.device.type == "cpu" and fast.switched_on("PROBEKIT_FUSED")):
-            fuse_adapter(self.module)
+            layers = fuse_adapter(self.module)
+            self._adapter_hooks = join_before_passes(self.module, layers) if self.fused else []
         return adapted
 
     def detach(self) -> None:
         self._intervene(None)
+        while self._adapter_hooks:
+            self._adapter_hooks.pop().remove()
         if self.adapted is not None:
             self.adapted.unload()
         self.adapted = self._adapter_digest = None

@@ -99,10 +99,12 @@ class _TreeAttention(torch.autograd.Function):
     def backward(context, gradient):
         q, k, v, out, totals = context.saved_tensors
         tree, shared, shape = context.launch
-        dq, dk, dv, shifts = map(torch.empty_like, (q, k, v, totals))
-        given, blocks = (q, k, v, gradient.contiguous(), totals, shifts), len(tree.counts)
-        _to_queries[blocks, q.shape[1]](*given, out, dq, tree.seen, tree.counts, *shared, **shape)
-        _to_keys[blocks, k.shape[1]](*given, dk, dv, tree.reach, *shared, **shape)
+        dq, shifts, by_head = torch.empty_like(q), torch.empty_like(totals), q.new_empty(2, *q.shape)
+        given, grid = (q, k, v, gradient.contiguous(), totals, shifts), (len(tree.counts), q.shape[1])
+        _to_queries[grid](*given, out, dq, tree.seen, tree.counts, *shared, **shape)
+        # A program for each head of a group: every query sees a shared prefix, so its keys take longest by far.
+        _to_keys[grid](*given, *by_head, tree.reach, *shared, **shape)
+        dk, dv = by_head.unflatten(2, (k.shape[1], -1)).sum(dim=3)
         return dq, dk, dv, None, None
 
 
@@ -210,14 +212,15 @@ def _to_keys(
     HEADS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
     BLOCK: tl.constexpr, WINDOWED: tl.constexpr, CAP: tl.constexpr,
 ):
-    block, key_head = tl.program_id(0), tl.program_id(1)
+    # The first blocks are the slowest, so all of their heads start first.
+    program = tl.program_id(1) * blocks + tl.program_id(0)
+    block, head = program // HEADS, program % HEADS
     keys = block * BLOCK + tl.arange(0, BLOCK)
-    key_at, key_inside = _place(keys, key_head, size, HEADS // GROUP, WIDTH, PADDED)
+    key_at, key_inside = _place(keys, head // GROUP, size, HEADS // GROUP, WIDTH, PADDED)
     k, v = tl.load(K + key_at, key_inside, 0.0), tl.load(V + key_at, key_inside, 0.0)
     dk, dv = tl.zeros([BLOCK, PADDED], tl.float32), tl.zeros([BLOCK, PADDED], tl.float32)
-    for number in range((tl.cdiv(tl.load(Reach + block), BLOCK) - block) * GROUP):
-        head = key_head * GROUP + number % GROUP
-        queries = (block + number // GROUP) * BLOCK + tl.arange(0, BLOCK)
+    for number in range(block, tl.cdiv(tl.load(Reach + block), BLOCK)):
+        queries = number * BLOCK + tl.arange(0, BLOCK)
         at, inside = _place(queries, head, size, HEADS, WIDTH, PADDED)
         q, gradient = tl.load(Q + at, inside, 0.0), tl.load(Gradient + at, inside, 0.0)
         total = tl.load(Totals + head * size + queries, queries < size, 0.0)
@@ -227,6 +230,7 @@ def _to_keys(
         weights = tl.exp2(scores - total[None, :])
         dv += product(weights.to(q.dtype), gradient)
         dk += product((weights * slope * (product(v, tl.trans(gradient)) - shift[None, :])).to(q.dtype), q)
-    tl.store(DK + key_at, (dk * scale).to(k.dtype), key_inside)
-    tl.store(DV + key_at, dv.to(v.dtype), key_inside)
+    own_at, _ = _place(keys, head, size, HEADS, WIDTH, PADDED)
+    tl.store(DK + own_at, (dk * scale).to(k.dtype), key_inside)
+    tl.store(DV + own_at, dv.to(v.dtype), key_inside)
 # fmt: on
