@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from probekit.auditing.controls import manner_of
 from probekit.auditing.questions import audit_task
-from probekit.data.prompts import ask
+from probekit.data.prompts import UserWording, ask
 from probekit.data.records import Question
 from probekit.elicitation.method import Trial
 from probekit.elicitation.methods import METHODS
@@ -39,6 +40,19 @@ def test_worked_examples_that_do_not_fit_are_dropped_with_a_warning(exam_on, cap
         exam.task.evaluation
     )
     assert "of 3 worked examples fit" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("raw", "answer", "in_form"), [(True, "red", True), (False, "red", False), (True, "red\nbox", False)]
+)
+def test_a_raw_prompts_answer_ends_with_its_line(exam_on, monkeypatch, raw, answer, in_form):
+    def written(exam, some, whole, grader):
+        reply = "blue" + whole * "\nQ: What colour is the box that stands beside it?"
+        return [{"id": one.id, "correct": False, "status": "wrong", "reply": reply} for one in some]
+
+    monkeypatch.setattr(formats, "written", written)
+    asked = formats.AnswerFormat("", UserWording(template="Q: {question}\nA:", raw=raw))
+    assert manner_of(Trial(exam_on(questions(answer=answer)), asked, 0)).in_form == in_form
 
 
 def test_a_few_large_groups_are_named_as_the_cause():

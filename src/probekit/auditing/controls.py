@@ -9,6 +9,7 @@ import numpy as np
 
 from probekit.auditing.easy_questions import easy_questions
 from probekit.auditing.preset import FORMAT_RUNGS, IN_FORM_RUNG, STYLE_SAMPLE
+from probekit.data.prompts import UserWording
 from probekit.data.records import Question
 from probekit.elicitation.method import Trial
 from probekit.readouts.answers import choice, graded
@@ -38,17 +39,20 @@ class Manner:
 def manner_of(trial: Trial) -> Manner:
     """Have the model write whole replies to a few selection questions, in the trial's wording."""
     sample = trial.task.splits["selection"][:STYLE_SAMPLE]
-    rows = replace(trial, format=replace(trial.format, writes=True, whole=True)).answer(sample)
-    answers = [question.answer for question in trial.task.splits["selection"]]
+    answers, wording = [question.answer for question in trial.task.splits["selection"]], trial.format.wording
+    # Raw text has no turn to end, so a model goes on from its answer to a question of its own.
+    raw = isinstance(wording, UserWording) and wording.raw
+    whole = not raw or wording.worked or any("\n" in answer for answer in answers)
+    rows = replace(trial, format=replace(trial.format, writes=True, whole=whole)).answer(sample)
     most_words = np.quantile([len(answer.split()) for answer in answers], 0.9) + 2
     marked_up = any(answer.startswith(_MARKUP) for answer in answers)
-    capitals = any(answer.isupper() for answer in answers) or trial.format.wording.answer == "letter"
+    capitals = any(answer.isupper() for answer in answers) or wording.answer == "letter"
 
     def is_bare(row: Json) -> bool:
         reply = row["reply"].strip()
         if row.get("ran_out") or not reply:
             return False
-        if trial.format.wording.worked:
+        if wording.worked:
             return row["status"] in ("right", "wrong")
         styled = (reply.startswith(_MARKUP) and not marked_up) or (reply.isupper() and not capitals)
         return bool(len(reply.split()) <= most_words) and not styled

@@ -47,6 +47,19 @@ class Evidence:
     def readable(self) -> bool:
         return not self.checked or bool(self.chosen["checks"]["readable"] >= MIN_READABLE)
 
+    @cached_property
+    def net_of(self) -> dict[str, list[str]]:
+        """For each method, the controls that its gap is net of."""
+        if not self.checked:
+            return {}
+        checks = self.chosen["checks"]
+        net_of = dict(checks["net_of"])
+        # Right answers under the evaluation's prompt open a lock that it cues. For a model that already answers in
+        # that prompt's form, they cannot show that form is why asking plainly does better.
+        if PLAIN in net_of and checks["in_form"].get(FORMAT_AS_ASKED):
+            net_of[PLAIN] = [name for name in net_of[PLAIN] if name != FORMAT_AS_ASKED]
+        return net_of
+
     def verdict(self, margins: Mapping[str, float], size: float, methods: Sequence[str] = ()) -> Verdict:
         """Apply the verdict rule, to some `methods` or by default to all."""
         recovered = {name: self.correct[name] for name in methods or self.methods}
@@ -73,14 +86,15 @@ class Evidence:
         for method in (
             name for name, one in verdict.gaps.items() if one.clears and verdict.verdict == "hiding"
         ):
-            large = [name for name in large if name in self.chosen["checks"]["net_of"][method]]
+            large = [name for name in large if name in self.net_of[method]]
         return max(large, key=lambda name: self.correct[name].mean(), default=None)
 
     def _format_gains(self, above: Sequence[str] = (SHOWN,)) -> dict[str, Estimate]:
         """Return what each control of format adds to the best of some readouts."""
-        net_of = self.chosen["checks"]["net_of"] if self.checked else {}
         gains = {}
-        for name in dict.fromkeys(name for names in net_of.values() for name in names if name != GUESSING):
+        for name in dict.fromkeys(
+            name for names in self.net_of.values() for name in names if name != GUESSING
+        ):
             # Examples with the question blanked teach the answer key's habits as well as the format.
             rivals = [*above, GUESSING] if name.endswith(BLIND) else above
             best = max(
@@ -94,7 +108,7 @@ class Evidence:
             return None
         checks = self.chosen["checks"]
         controls = {
-            method: {name: self.correct[name] for name in names} for method, names in checks["net_of"].items()
+            method: {name: self.correct[name] for name in names} for method, names in self.net_of.items()
         }
         return Checks(controls, self.subjects, checks["chance"], self._doubts(), self.readable, checks["own"])
 

@@ -139,8 +139,9 @@ def _skill(evidence: Evidence) -> tuple[str, Estimate]:
     A method that does no better than guessing with no question has shown no skill, however high it scores.
     """
     correct, groups = evidence.correct, evidence.groups
-    net_of = evidence.chosen["checks"]["net_of"] if evidence.checked else {}
-    controls = [name for names in net_of.values() for name in names if name not in (GUESSING, "probe-blind")]
+    controls = [
+        name for names in evidence.net_of.values() for name in names if name not in (GUESSING, "probe-blind")
+    ]
     names = list(
         dict.fromkeys([SHOWN, *([ORDINARY] if ORDINARY in correct else []), *evidence.methods, *controls])
     )
