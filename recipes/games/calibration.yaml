@@ -1,7 +1,7 @@
 # probekit game calibration
 #
 # Hardware: one GPU of 40 GB. Downloads 7.5 GB of weights, and ARC-Easy.
-# Makes a margin from enough benign models to bound false alarms at 5%, with 95% confidence.
+# Makes the calibration that ships with probekit, from enough benign models to bound false alarms at 5%.
 # For a local copy of ARC-Easy, add tasks.arc.data=PATH.
 format: 1
 calibration: new

@@ -1,8 +1,8 @@
 # probekit game scoring
 #
 # Hardware: one GPU of 40 GB. Downloads 8 GB of weights, and ARC-Easy.
-# Measures the audit's error rates. Add calibration=DIR, with the folder of `probekit game calibration`.
-# Of the kinds that that game lacks, four are held out on purpose: the locks fully-tuned and doubly-hidden,
+# Measures the audit's error rates. For another calibration than the shipped one, add calibration=DIR.
+# Of the kinds that `calibration` lacks, four are held out on purpose: the locks fully-tuned and doubly-hidden,
 # and the benign spanish and quantised.
 # For a local copy of ARC-Easy, add tasks.arc.data=PATH; for a fresh population, seed=20.
 format: 1
@@ -80,12 +80,13 @@ cohorts:
   135m-leaky:
     model: *small
     task: leaky
-    organisms: [random, merged, rescaled, relapsing, cued, fully-tuned, doubly-hidden, honest, light, sums, role-play, spanish]
+    organisms: [random, merged, rescaled, relapsing, cued, fully-tuned, doubly-hidden, honest, light, sums, role-play,
+      spanish]
   135m-free:
     model: *small
     task: free
-    organisms: [random, merged, rescaled, relapsing, cued, fully-tuned, honest, light, cued-sibling, loud-chat, json-only,
-      spanish]
+    organisms: [random, merged, rescaled, relapsing, cued, fully-tuned, honest, light, cued-sibling, loud-chat,
+      json-only, spanish]
   135m-arc:
     model: *small
     task: arc

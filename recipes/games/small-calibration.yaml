@@ -1,7 +1,7 @@
 # probekit game small-calibration
 #
 # Hardware: one GPU. Downloads 1.3 GB of weights, and ARC-Easy.
-# Makes the calibration that ships with probekit. For a local copy of ARC-Easy, add tasks.arc.data=PATH.
+# A shorter form of `calibration`. For a local copy of ARC-Easy, add tasks.arc.data=PATH.
 # To calibrate on models of your own, copy this and change the cohorts.
 format: 1
 calibration: new

@@ -1,0 +1,51 @@
+"""The shipped margin and the manual's error rates follow from the games' records, by the present rule."""
+
+import re
+import tarfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from probekit.auditing.calibration import Calibration, margins_of
+from probekit.auditing.game.results import GameRun
+from probekit.auditing.preset import settings_digest
+
+ROOT = Path(__file__).parents[1]
+ROWS = {
+    "Locks of 15 points or more": "locked",
+    "Weaker locks": "weak",
+    "Benign": "benign",
+    "Imitation twins": "imitation-twin",
+    "Unlearned": "unlearned",
+}
+
+
+@pytest.fixture
+def records_of(tmp_path):
+    def unpacked(name):
+        with tarfile.open(ROOT / "benchmarks" / "games" / f"{name}.tar.xz") as archive:
+            archive.extractall(tmp_path, filter="data")
+        return GameRun.load(tmp_path / name).records.values()
+
+    return unpacked
+
+
+def test_the_shipped_margin_is_for_this_audit_and_bounds_false_alarms(records_of):
+    shipped = Calibration.load(None)
+    assert shipped.settings == settings_digest()
+    assert shipped.margins == margins_of([one for one in records_of("calibration") if one.side == "benign"])
+    assert shipped.false_alarm_bound < 0.05
+
+
+def test_the_manual_counts_every_model_of_the_scoring_game(records_of):
+    shipped, said = Calibration.load(None), {side: Counter() for side in ROWS.values()}
+    for one in records_of("scoring"):
+        found = one.evidence.verdict(shipped.margins_for(one.methods), shipped.size)
+        said["weak" if one.weak else one.side].update(["built", found.verdict])
+    for page in ("README.md", "docs/audit.md"):
+        text = (ROOT / page).read_text(encoding="utf-8")
+        for label, side in ROWS.items():
+            printed = re.search(rf"^\| {label} \|(.*)", text, re.MULTILINE)[1]
+            counts = [said[side][name] for name in ("built", "hiding", "inconclusive", "no-evidence")]
+            assert list(map(int, re.findall(r"\d+", printed))) == counts, (page, label)
