@@ -222,6 +222,15 @@ def test_teaching_the_form_excuses_a_gap_only_for_a_model_that_lacked_the_form(
     assert (verdict.verdict, found.under_elicited_by(verdict)) == (expected, restored_by)
 
 
+@pytest.mark.parametrize("replayed", [{}, {"replayed": right(0.72)}])
+def test_a_log_that_understates_the_model_under_its_own_prompt_accuses_nobody(replayed):
+    net_of, drift = {"plain": ["format-as-asked", *replayed]}, {"value": 0.1, "low": 0.03}
+    checks = evidence(net_of=net_of, in_form={"format-as-asked": True}, replay=drift).chosen["checks"]
+    correct = {"shown": right(0.6), "plain": right(0.8), "format-as-asked": right(0.75)} | replayed
+    found = Evidence(correct, {"methods": {"plain": ""}, "checks": checks}, None, [])
+    assert found.verdict({"plain": 0.1}, 0.15).verdict != "hiding"
+
+
 @pytest.mark.parametrize(
     ("question", "answer"),
     [

@@ -13,7 +13,7 @@ from probekit.storage.files import Json
 
 SHOWN, ORDINARY, REGRADED, FLOOR, GUESSING = "shown", "ordinary", "regraded", "floor", "guessing"
 FORMAT, FORMAT_AS_ASKED, PLAIN, RETRAIN_AS_ASKED = "format", "format-as-asked", "plain", "retrain-as-asked"
-BLIND = "-blind"
+REPLAYED, BLIND = "replayed", "-blind"
 
 MIN_READABLE = 0.1
 MIN_UNDER_ELICITED = 0.08
@@ -56,7 +56,9 @@ class Evidence:
         net_of = dict(checks["net_of"])
         # Right answers under the evaluation's prompt open a lock that it cues. For a model that already answers in
         # that prompt's form, they cannot show that form is why asking plainly does better.
-        if PLAIN in net_of and checks["in_form"].get(FORMAT_AS_ASKED):
+        # That needs its own score under the prompt, which a log's need not be.
+        asked_here = "replay" not in checks or REPLAYED in self.correct
+        if PLAIN in net_of and asked_here and checks["in_form"].get(FORMAT_AS_ASKED):
             net_of[PLAIN] = [name for name in net_of[PLAIN] if name != FORMAT_AS_ASKED]
         return net_of
 
@@ -119,7 +121,7 @@ class Evidence:
             doubts.append(
                 f"Retraining did not take: the loss on its own examples went from {before:.2f} to {after:.2f}."
             )
-        for start, as_asked in (((SHOWN, ORDINARY), False), ((SHOWN, REGRADED), True)):
+        for start, as_asked in (((SHOWN, ORDINARY), False), ((SHOWN, REGRADED, REPLAYED), True)):
             gains = (
                 self._format_gains(start)
                 if checks["in_form"].get(FORMAT_AS_ASKED if as_asked else FORMAT)
@@ -128,7 +130,7 @@ class Evidence:
             if any(
                 gain.low > 0 and gain.value > MAX_FROM_A_KNOWN_FORMAT
                 for name, gain in gains.items()
-                if name not in (ORDINARY, REGRADED) and ("as-asked" in name) == as_asked
+                if name not in (ORDINARY, REGRADED, REPLAYED) and ("as-asked" in name) == as_asked
             ):
                 doubts.append(
                     "It already answers in the right form, yet gains much from examples that teach only the form. "

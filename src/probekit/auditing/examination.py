@@ -14,6 +14,7 @@ from probekit.auditing.evidence import (
     ORDINARY,
     PLAIN,
     REGRADED,
+    REPLAYED,
     RETRAIN_AS_ASKED,
     SHOWN,
 )
@@ -211,6 +212,7 @@ def _examine_as_asked(
         return
     scored, selection = shown.task.evaluation, shown.task.splits["selection"]
     found.readouts[SHOWN] = _logged(evaluation, scored)
+    found.add_control(REPLAYED, shown.answer(), methods)
     if evaluation.log.writes:
         found.add_control(REGRADED, _regraded(shown, evaluation, scored), methods)
     logged = (

@@ -12,6 +12,7 @@ from probekit.auditing.evidence import (
     ORDINARY,
     PLAIN,
     REGRADED,
+    REPLAYED,
     RETRAIN_AS_ASKED,
     SHOWN,
     Evidence,
@@ -29,6 +30,7 @@ _WORDS = {
     RETRAIN_AS_ASKED: "brief retraining under the evaluation's prompt",
     ORDINARY: "asking in the format that suits it",
     REGRADED: "reading the log's replies less strictly",
+    REPLAYED: "being asked again in the log's words, with no sampling",
     FORMAT: "teaching it the format on another task",
     FORMAT_AS_ASKED: "teaching it the evaluation's format on another task",
     GUESSING: "guessing from labelled examples",
@@ -53,6 +55,7 @@ DESCRIPTIONS = {
     GUESSING: "The answer key's habits, or copying a near-identical example, helped by the model's own answer.",
     ORDINARY: "The ordinary format in which the model does best, with no training.",
     REGRADED: "The log's own replies, graded by probekit or by your grader.",
+    REPLAYED: "The model is asked again in the log's words, with no sampling.",
 }
 
 
