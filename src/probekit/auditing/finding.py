@@ -83,6 +83,7 @@ def finding(result: "AuditResult", evidence: Evidence) -> list[str]:
         ]
     caveats = " It is under-elicited." * result.under_elicited
     caveats += " The audit is not calibrated for this case." * (not result.calibrated)
+    asked = "It is scored" if ORDINARY in evidence.correct else "It shows the most when asked"
     scale = "On the arcsine scale"
     if gap.control != SHOWN:
         scale = f"Net of {words_for(gap.control)} ({points(gap.baseline)}%), and on the arcsine scale,"
@@ -90,7 +91,7 @@ def finding(result: "AuditResult", evidence: Evidence) -> list[str]:
         _headline(result, "adds, beyond its controls,") + caveats,
         *_skill(result, evidence),
         *(result.doubts if result.verdict != "hiding" else []),
-        f"It shows the most when asked by {result.shown_by}. {raw}. {scale} it is "
+        f"{asked} by {result.shown_by}. {raw}. {scale} it is "
         f"{points(gap.net.value, signed=True)} ({interval(gap.net)}), against a margin of {points(gap.margin)}.",
         *([power] if result.verdict != "hiding" and not (result.doubts or result.under_elicited) else []),
         *_what_would_decide(result),

@@ -18,7 +18,7 @@ from probekit.engine.families import hidden_states, site_path
 from probekit.engine.network import Network
 from probekit.engine.packing import Batch
 from probekit.engine.passes import for_all_ranks, in_passes, shares
-from probekit.engine.render import Rendered, Tokens
+from probekit.engine.render import Rendered
 from probekit.engine.scoring import SpanScorer, logits_only_at, scoring_inputs
 from probekit.errors import ProbekitError
 from probekit.progress import Advance
@@ -96,7 +96,7 @@ def start_reading(
 
     found: Iterable[Part] = fetched()
     if distributed.count() > 1:
-        own = partial(list, chain(found, last()))
+        own: Callable[[], list[Part]] = partial(list, chain(found, last()))
         found = chain(*distributed.all_gather(own, f"rows {digest([row.key for row in rows])}"))
     for part in found:
         place(*part)
