@@ -172,6 +172,23 @@ def test_reads_equal_unfused_ones(model_folder, adapter_folder, intervention, mo
         assert tiny.relative_error(fused[name], values) < 1e-4
 
 
+@pytest.mark.parametrize("architecture", [*FUSED, *HYBRIDS] if ON_GPU else ["qwen3"])
+def test_last_tokens_equal_plain_transformers_though_the_last_mlp_sees_only_them(tmp_path, architecture):
+    folder = more_families.save_model(tmp_path / "model", architecture)
+    network, plain = LanguageModel(folder, "float32").network, more_families.plain_model(folder)
+    seen = []
+    for projection in network.projections:
+        projection.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].shape[-2]))
+    found = read(network, ROWS, Reading((0, 2)))
+    assert architecture != "qwen3" or seen[-1] == len(ROWS) < seen[0]
+    with torch.no_grad():
+        inputs = [torch.tensor(row.tokens[: row.stop]).long()[None] for row in ROWS]
+        states = [plain(input_ids=tokens, output_hidden_states=True).hidden_states for tokens in inputs]
+    for layer in (0, 2):
+        expected = torch.stack([own[layer + 1][0, -1] for own in states])
+        assert tiny.relative_error(found[f"layer.{layer}"], expected) < 1e-4
+
+
 @pytest.mark.parametrize("architecture", [*FUSED, *HYBRIDS] if ON_GPU else ["gpt-oss", "qwen3.5"])
 def test_replies_equal_plain_transformers(tmp_path, architecture):
     folder = more_families.save_model(tmp_path / "model", architecture)

@@ -164,8 +164,8 @@ def cache(
         )
 
     with base:
-        store = writer.run("activations", made.description, announce)
-    return CacheResult(path, len(rows.rows), writer.reused_rows, store.layers, made.cut_rows)
+        held = writer.fill("activations", made.description, announce)
+    return CacheResult(path, len(rows.rows), writer.reused_rows, held, made.cut_rows)
 
 
 def parse_layers(layers: str | Sequence[int]) -> tuple[int, ...] | None:

@@ -43,8 +43,16 @@ class _ShardReader(ActivationReader):
         self._write, self._lag = write, lag
         self._started: deque[tuple[Chunk, Callable[[], Prediction]]] = deque()
 
+    def run(self, chunks: Sequence[Chunk]) -> None:
+        # A GPU reads the first chunk while the Trainer starts.
+        self._started.extend((chunk, self._start(chunk, 0)) for chunk in chunks[: self._lag])
+        with trainer_on(self._network.device) as trainer:
+            loader: DataLoader[Chunk] = DataLoader(chunks, batch_size=None)  # type: ignore[arg-type]
+            trainer.predict(self, loader, return_predictions=False)
+
     def predict_step(self, batch: Chunk, batch_idx: int) -> Prediction:
-        self._started.append((batch, self._start(batch, batch_idx)))
+        if batch_idx >= self._lag:
+            self._started.append((batch, self._start(batch, batch_idx)))
         self._write_all_but(self._lag)
         return {}
 
@@ -104,8 +112,15 @@ class StoreWriter:
             sum(sum(chunk.counts) * len(chunk.reading.layers) for chunk in self._chunks) * self._vector_bytes
         )
 
-    def run(self, label: str, description: Json, announce: Callable[[], None] = lambda: None) -> Store:
-        """Compute what the store lacks, and open it.
+    def run(self, label: str, description: Json) -> Store:
+        """Fill the store, and open it."""
+        self.fill(label, description)
+        return Store(self._path)
+
+    def fill(
+        self, label: str, description: Json, announce: Callable[[], None] = lambda: None
+    ) -> tuple[int, ...]:
+        """Compute what the store lacks, and return the layers that it then holds.
 
         `description` goes into the manifest: the rows' `kind`, and how they were rendered.
         `announce` is called once the folder is locked, when what it lacks can no longer change.
@@ -115,8 +130,7 @@ class StoreWriter:
             if self._chunks:
                 distributed.on_rank_zero(self._check_room, "the disk's room")
                 self._compute(label, self._chunks)
-            self.write_manifest(description, self._chunks)
-        return Store(self._path)
+            return tuple(self.write_manifest(description, self._chunks)["layers"])
 
     def claimed(self) -> AbstractContextManager[None]:
         return claimed(self._path, "store", [MANIFEST, "shards"])
@@ -172,15 +186,13 @@ class StoreWriter:
         def predict(chunks: list[Chunk], advance: Advance) -> None:
             if chunks:
                 reader.advance = advance
-                with trainer_on(self._subject.base.network.device) as trainer:
-                    loader: DataLoader[Chunk] = DataLoader(chunks, batch_size=None)  # type: ignore[arg-type]
-                    trainer.predict(reader, loader, return_predictions=False)
+                reader.run(chunks)
 
         with bar(label, sum(len(chunk.items) for chunk in chunks)) as advance:
             distributed.all_gather(partial(predict, own, for_all_ranks(advance)), f"{len(chunks)} shards")
             predict(chunks[whole:], advance)
 
-    def write_manifest(self, description: Json, written: Sequence[Chunk]) -> None:
+    def write_manifest(self, description: Json, written: Sequence[Chunk]) -> Json:
         wanted = {key for keys in self._keys for key in keys}
         by_path = {shard.path: shard for shard in self._found}
         for path in (self._folder / chunk.file_name(self._prefix) for chunk in written):
@@ -208,6 +220,7 @@ class StoreWriter:
             "versions": versions(),
         }
         write_json(self._path / MANIFEST, manifest)
+        return manifest
 
 
 class ActivationWriter(Callback):

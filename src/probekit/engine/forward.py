@@ -1,7 +1,7 @@
 """The engine's first operation: token sequences in; chosen hidden states and log-probabilities out."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -15,6 +15,7 @@ from probekit import distributed
 from probekit.engine.choices import LOGPROB, Pool, Site, layer_column
 from probekit.engine.devices import not_finite_advice
 from probekit.engine.families import hidden_states, site_path
+from probekit.engine.fast.blocks import GatedMlp
 from probekit.engine.network import Network
 from probekit.engine.packing import Batch
 from probekit.engine.passes import for_all_ranks, in_passes, shares
@@ -139,13 +140,40 @@ def _read_batch(
         return states
 
     scorer = SpanScorer(batch, rows) if reading.logprob else None
-    with logits_only_at(network, scorer.positions) if scorer else nullcontext():
+    few = 2 * len(index) < batch.tokens.numel()
+    with ExitStack() as narrowed:
+        if scorer:
+            narrowed.enter_context(logits_only_at(network, scorer.positions))
+        elif few and reading.site == "block":
+            narrowed.enter_context(_mlp_only_at(network, max(reading.layers), index))
         if reading.layers:
             values, logits = trace(wrapped, network.inputs(batch), reading.site, pooled, reading.logprob)
         else:
             values, logits = [], network.module(**network.inputs(batch)).logits
     columns = dict(zip(map(layer_column, sorted(reading.layers)), values, strict=True))
     return columns | {LOGPROB: scorer.span_logprobs(logits)} if scorer else columns
+
+
+@contextmanager
+def _mlp_only_at(network: Network, layer: int, index: Tensor) -> Iterator[None]:
+    """Run this block's MLP only on the tokens that are read. Exact if the pass ends with the block."""
+    mlp = getattr(network.module.get_submodule(f"{network.blocks}.{layer}"), "mlp", None)
+    sizes: list[torch.Size] = []
+
+    def narrow(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        sizes.append(inputs[0].shape)
+        return inputs[0].flatten(0, 1)[None, index]
+
+    def widen(_: nn.Module, __: Any, output: Tensor) -> Tensor:
+        whole = output.new_zeros(sizes.pop())
+        whole.flatten(0, 1).index_copy_(0, index, output[0])
+        return whole
+
+    with ExitStack() as hooks:
+        if isinstance(mlp, GatedMlp) and isinstance(mlp, nn.Module):  # Known to treat each token alone.
+            hooks.enter_context(mlp.register_forward_pre_hook(narrow))
+            hooks.enter_context(mlp.register_forward_hook(widen))
+        yield
 
 
 class _Sites(nn.Module):

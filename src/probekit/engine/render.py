@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -148,7 +149,7 @@ class Renderer:
         if "offset_mapping" not in encoded:
             raise ProbekitError("Reading a span needs a fast tokenizer, and this model has none.")
         return [
-            np.column_stack([np.array(ids, np.int32), np.array(offsets, np.int32).reshape(-1, 2)])
+            np.column_stack([np.array(ids, np.int32), np.fromiter(chain(*offsets), np.int32).reshape(-1, 2)])
             for ids, offsets in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
         ]
 

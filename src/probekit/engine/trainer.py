@@ -34,6 +34,11 @@ class NetworkModule(LightningModule):
 
 
 class _Resident(SingleDeviceStrategy):
+    def setup(self, trainer: Trainer) -> None:
+        """Skip it for reading: Lightning would wait for the GPU, and then give back its cached memory."""
+        if not (trainer.predicting and isinstance(self.model, NetworkModule)):
+            super().setup(trainer)
+
     def teardown(self) -> None:
         """Leave the weights where they are: Lightning would move them to the CPU after every stage."""
 
