@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from probekit.engine.packing import Budget, plan_batches
+from probekit.engine.packing import Budget, plan_batches, plan_flat_batches, plan_full_batches
 
 
 def arrays(rows):
@@ -34,6 +34,31 @@ def test_each_token_sees_exactly_its_own_past(rows, pack, batch, branching, wind
             for at, node in enumerate(path):
                 first = 0 if window is None else max(0, at + 1 - window)
                 assert visible[node].nonzero().flatten().tolist() == (path[first : at + 1] % width).tolist()
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(
+    rows=st.lists(st.lists(st.integers(1, 9), min_size=1, max_size=12), min_size=1, max_size=20),
+    stem=st.integers(0, 3),
+    tokens=st.integers(1, 40),
+)
+def test_full_batches_hold_each_row_once_in_no_more_passes(rows, stem, tokens):
+    rows = [[7] * stem + row for row in rows]
+    batches, in_order = (plan(arrays(rows), tokens) for plan in (plan_full_batches, plan_flat_batches))
+    held = [
+        (row, one.tokens[0, path].tolist())
+        for one in batches
+        for row, path in zip(one.rows, one.paths, strict=True)
+    ]
+    assert sorted(held) == list(enumerate(rows))
+    assert len(batches) <= len(in_order)
+    assert len(batches) == len(in_order) or all(one.tokens.numel() <= tokens for one in batches)
+
+
+def test_short_rows_fill_the_room_that_long_ones_leave():
+    rows = arrays([[9, 9] + [token] * length for token, length in enumerate([6, 6, 4, 4])])
+    assert [one.rows for one in plan_flat_batches(rows, 12)] == [[0], [1, 2], [3]]
+    assert [one.rows for one in plan_full_batches(rows, 12)] == [[0, 2], [1, 3]]
 
 
 def test_a_shared_prefix_is_laid_out_once():

@@ -20,7 +20,7 @@ from probekit.engine.fast.lora import fuse_adapter, join_before_passes
 from probekit.engine.fast.onednn import use_onednn
 from probekit.engine.fast.recurrence import Chains
 from probekit.engine.interventions import Intervention, Steer
-from probekit.engine.packing import Batch, Budget, plan_batches, plan_flat_batches
+from probekit.engine.packing import Batch, Budget, plan_batches, plan_flat_batches, plan_full_batches
 from probekit.engine.render import Tokens
 from probekit.errors import ProbekitError
 from probekit.progress import warn
@@ -114,6 +114,8 @@ class Network:
         budget = self.budget.for_training if training else self.budget
         if self.recurrent and (training or self.sharded):  # The kernel that branches has no gradient.
             return plan_batches(sequences, budget, branching=False)
+        if self.fused and training and budget.batch < budgets.MIN_BUSY_TOKENS:
+            return plan_full_batches(sequences, budget.batch)
         if self.fused:
             return plan_flat_batches(sequences, budget.batch)
         return plan_batches(sequences, budget, self.can_pack)

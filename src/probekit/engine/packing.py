@@ -10,8 +10,9 @@ the earlier tokens whose subtree it lies in. For "a b c", "a b d" and "a e":
 For architectures that cannot take such a mask, a pack is a single chain, and right padding keeps it exact.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -100,6 +101,31 @@ def plan_flat_batches(sequences: Sequence[Tokens], tokens: int) -> list[Batch]:
         return pack.size + length - shared <= max(tokens, pack.size, shared + tokens // 8)
 
     return [_batch([pack], sequences, flat=True) for pack in _packs(sequences, fits)]
+
+
+def plan_full_batches(sequences: Sequence[Tokens], tokens: int) -> list[Batch]:
+    """Do as `plan_flat_batches`, but out of order if that takes fewer passes: a replayed pass costs its full width.
+
+    This is first-fit decreasing, which counts on no sharing but that of the prefix which all rows have.
+    """
+    in_order = plan_flat_batches(sequences, tokens)
+    if len(in_order) < 3:
+        return in_order
+    order = in_trie_order(sequences)
+    stem = shared_length(sequences[order[0]], sequences[order[-1]])
+    room = np.full(len(in_order) - 1, tokens - stem)
+    bins: dict[int, list[int]] = defaultdict(list)
+    for row in sorted(order, key=lambda row: -len(sequences[row])):
+        fitting = np.flatnonzero(room >= len(sequences[row]) - stem)
+        if not len(fitting):
+            return in_order
+        bins[fitting[0]].append(row)
+        room[fitting[0]] -= len(sequences[row]) - stem
+    return [
+        replace(batch, rows=[rows[row] for row in batch.rows])
+        for rows in bins.values()
+        for batch in plan_flat_batches([sequences[row] for row in rows], tokens)
+    ]
 
 
 def left_padded(sequences: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
