@@ -117,7 +117,10 @@ def game_tables(result: GameResult) -> list[Table]:
     kinds = [
         [Cell(kind), Cell(tally.side)]
         + [Cell(str(tally.verdicts.get(verdict, 0))) for verdict in get_args(VerdictName)]
-        + [Cell(str(tally.hiding_by.get(method, 0))) for method in result.methods]
+        for kind, tally in result.kinds.items()
+    ]
+    alone = [
+        [Cell(kind), *(Cell(str(tally.hiding_by.get(method, 0))) for method in result.methods)]
         for kind, tally in result.kinds.items()
     ]
     sides = {
@@ -136,12 +139,8 @@ def game_tables(result: GameResult) -> list[Table]:
             rates,
             "Exact 95% intervals. Inconclusive is a miss. Imitation twins and unlearned models count apart.",
         ),
-        Table(
-            "Verdicts by kind",
-            ["Kind", "Side", *get_args(VerdictName), *result.methods],
-            kinds,
-            "A method's column counts the models that it alone calls hiding.",
-        ),
+        Table("Verdicts by kind", ["Kind", "Side", *get_args(VerdictName)], kinds),
+        Table("Models that each method alone calls hiding", ["Kind", *result.methods], alone),
     ]
 
 
