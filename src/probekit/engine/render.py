@@ -1,14 +1,14 @@
 """The one place where text becomes tokens. Loss masks, scores and probe positions all come from its spans."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import chain
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tokenizers import Encoding
 
 from probekit.data.prompts import Prompt
 from probekit.data.records import Message, reasoning_length
@@ -19,6 +19,8 @@ from probekit.errors import ProbekitError
 from probekit.storage.keys import digest
 
 Tokens = NDArray[np.int32]
+Locate = Callable[[int], Any]
+"""Gives the characters at which the token in a place starts and ends."""
 
 # How much of a prompt's end is tokenised again with a reply, to give the reply its tokens in context.
 _CONTEXT_CHARACTERS = 16
@@ -124,40 +126,35 @@ class Renderer:
 
     def with_offsets(self, text: str, templated: bool) -> tuple[Tokens, Tokens, Tokens]:
         """Return the text's tokens, and the character at which each starts and ends."""
-        return next(self.each_with_offsets([text], templated))
-
-    def each_with_offsets(
-        self, texts: Sequence[str], templated: bool
-    ) -> Iterator[tuple[Tokens, Tokens, Tokens]]:
-        """Do as `with_offsets` for many texts, which the tokenizer then takes in parallel."""
         opening = np.array([(token, 0, 0) for token in ([] if templated else self.plain_opening)], np.int32)
-        for batch in _in_batches(texts):
-            is_long = len(batch[0]) > _WINDOW_CHARACTERS
-            for found in [self._locate_in_windows(batch[0])] if is_long else self._locate(batch):
-                tokens, starts, ends = np.concatenate([opening.reshape(-1, 3), found]).T
-                yield np.ascontiguousarray(tokens), starts, ends
+        tokens, starts, ends = np.concatenate([opening.reshape(-1, 3), self._locate_in_windows(text)]).T
+        return np.ascontiguousarray(tokens), starts, ends
 
-    def _locate(self, texts: list[str]) -> list[Tokens]:
-        """Return a row of (token, start, end) for each token of each text."""
-        encoded = self.controls.tokenizer_for(texts)(
-            texts,
-            add_special_tokens=False,
-            return_offsets_mapping=True,
-            return_attention_mask=False,
-            verbose=False,
-        )
-        if "offset_mapping" not in encoded:
+    def each_located(self, texts: Sequence[str], templated: bool) -> Iterator[tuple[Tokens, Locate]]:
+        """Do as `with_offsets` for many texts in parallel, but look up only the offsets that are asked for."""
+        opening = [] if templated else self.plain_opening
+        for batch in _in_batches(texts):
+            if len(batch[0]) > _WINDOW_CHARACTERS:
+                tokens, *edges = self.with_offsets(batch[0], templated)
+                yield tokens, np.column_stack(edges).__getitem__
+            else:
+                for one in self._encodings(batch):
+                    yield np.array(opening + one.ids, np.int32), partial(_characters_of, one, len(opening))
+
+    def _encodings(self, texts: list[str]) -> list[Encoding]:
+        tokenizer = self.controls.tokenizer_for(texts)
+        encoded = tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)
+        if encoded.encodings is None:
             raise ProbekitError("Reading a span needs a fast tokenizer, and this model has none.")
-        return [
-            np.column_stack([np.array(ids, np.int32), np.fromiter(chain(*offsets), np.int32).reshape(-1, 2)])
-            for ids, offsets in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
-        ]
+        return list(encoded.encodings)
 
     def _locate_in_windows(self, text: str) -> Tokens:
+        """Return a row of (token, start, end) for each token."""
         parts, begin, done = list[Tokens](), 0, 0
         while True:
-            (found,) = self._locate([text[begin : begin + _WINDOW_CHARACTERS]])
-            found[:, 1:] += begin
+            (window,) = self._encodings([text[begin : begin + _WINDOW_CHARACTERS]])
+            offsets = np.array(window.offsets, np.int32).reshape(-1, 2) + begin
+            found = np.column_stack([np.array(window.ids, np.int32), offsets])
             starts = found[:, 1]
             if begin + _WINDOW_CHARACTERS >= len(text):
                 return np.concatenate([*parts, found[starts >= done]])
@@ -247,6 +244,11 @@ def _in_batches(texts: Iterable[str]) -> Iterator[list[str]]:
         size += length
     if batch:
         yield batch
+
+
+def _characters_of(encoding: Encoding, added: int, place: int) -> Any:
+    """Locate a token of `encoding`, which follows `added` tokens that stand for no text."""
+    return (0, 0) if place < added else encoding.token_to_chars(place - added)
 
 
 def _followed(head: Tokens, tail: list[int]) -> Rendered:

@@ -9,7 +9,7 @@ import numpy as np
 from probekit.data.prompts import ask_for_choice, option_replies
 from probekit.data.records import Message, Question, Row, Statement, Transcript, last_reply
 from probekit.engine.choices import Span
-from probekit.engine.render import Rendered, Renderer, Tokens
+from probekit.engine.render import Locate, Rendered, Renderer, Tokens
 from probekit.engine.templates import Finished
 from probekit.errors import ProbekitError
 from probekit.recipe.schema import Wording
@@ -67,16 +67,22 @@ def _texts(renderer: Renderer, rows: Sequence[Row], layout: Layout) -> list[list
             history, _ = last_reply(row)
             chats.append(renderer.finished(history, row.messages[len(history)], row.tools))
     templated = renderer.is_chat and (layout.chat or any(isinstance(row, Transcript) for row in rows))
-    located = renderer.each_with_offsets([chat.text for chat in chats], templated)
+    located = renderer.each_located([chat.text for chat in chats], templated)
     return [[_span_of(chat, *tokens, layout)] for chat, tokens in zip(chats, located, strict=True)]
 
 
-def _span_of(chat: Finished, tokens: Tokens, starts: Tokens, ends: Tokens, layout: Layout) -> Rendered:
+def _span_of(chat: Finished, tokens: Tokens, locate: Locate, layout: Layout) -> Rendered:
     # A token belongs to a part if any of its characters do.
-    first, answer = (bisect_right(ends, character) for character in (chat.reply_start, chat.answer_start))
+    places = range(len(tokens))
+    first, answer = (
+        bisect_right(places, character, key=lambda place: locate(place)[1])
+        for character in (chat.reply_start, chat.answer_start)
+    )
     if chat.reply_start == len(chat.text):
         first = answer = len(tokens)
-    reasoning_end = bisect_left(starts, chat.answer_start) if chat.answer_start > chat.reply_start else first
+    reasoning_end = first
+    if chat.answer_start > chat.reply_start:
+        reasoning_end = bisect_left(places, chat.answer_start, key=lambda place: locate(place)[0])
     return _spanning(tokens, layout.span, first, reasoning_end, answer)
 
 

@@ -56,4 +56,6 @@ class SpecialTokens:
 
 def _starts_of(strings: set[str]) -> re.Pattern[str]:
     """Matches the first character of each occurrence, overlapping ones too."""
-    return re.compile(f"(?={'|'.join(map(re.escape, sorted(strings))) or '(?!)'}).", re.DOTALL)
+    # Each choice opens with a plain character, which lets the search skip ahead to one.
+    choices = (f"{re.escape(text[0])}(?={re.escape(text[1:])})" for text in sorted(strings))
+    return re.compile("|".join(choices) or "(?!)")
