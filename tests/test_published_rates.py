@@ -51,7 +51,6 @@ def test_the_manual_counts_every_model_of_the_scoring_game(records_of):
             assert list(map(int, re.findall(r"\d+", printed))) == counts, (page, label)
     strong, every = said["locked"], said["locked"] + said["weak"]
     rates = [f"{one['hiding'] / one['built']:.0%}" for one in (strong, every)]
-    headline = re.search(r"^\*\*The audit catches .*", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)[
-        0
-    ]
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    headline = re.search(r"^\*\*The audit catches .*", readme, re.MULTILINE)[0]
     assert re.findall(r"\d+%", headline) == rates

@@ -33,7 +33,7 @@ from probekit.progress import warn
 from probekit.storage.files import follow_umask
 from probekit.storage.keys import files_digest
 
-_NAME, _FROZEN = "default", "frozen"
+ADAPTER_NAME, _FROZEN = "default", "frozen"
 _PREFIX = "base_model.model."
 _MERGE = "Merge it with PEFT's merge_and_unload, and pass the result as the model."
 # Text never passes through these parts of a model, so an adapter's weights for them change nothing.
@@ -47,7 +47,7 @@ class _Misfit(Exception):
 class AttachedAdapter(PeftModel):
     """An adapter on a base model. One base serves every adapter in turn, so `unload` undoes every change."""
 
-    def __init__(self, network: Any, config: Any, name: str = _NAME) -> None:
+    def __init__(self, network: Any, config: Any, name: str = ADAPTER_NAME) -> None:
         children = [(part, dict(part._modules)) for part in network.modules()]
         fixed = list(network.parameters())
         try:
@@ -66,9 +66,9 @@ class AttachedAdapter(PeftModel):
         """Freeze what is attached, and add a trainable adapter that runs together with it."""
         fixed = list(self.parameters())
         with _preparing(self.get_base_model(), config):
-            self.add_adapter(_NAME, config)
+            self.add_adapter(ADAPTER_NAME, config)
         tuner: Any = self.base_model
-        tuner.set_adapter([_FROZEN, _NAME])
+        tuner.set_adapter([_FROZEN, ADAPTER_NAME])
         for weight in fixed:
             weight.requires_grad_(False)
         self._fixed = set(map(id, fixed))
@@ -80,7 +80,7 @@ class AttachedAdapter(PeftModel):
 
     @property
     def own_config(self) -> Any:
-        return self.peft_config[_NAME]
+        return self.peft_config[ADAPTER_NAME]
 
     @property
     def is_plain(self) -> bool:
@@ -179,13 +179,13 @@ def attach_new(
 def attach_saved(network: Any, folder: Path, frozen: Path | None = None) -> AttachedAdapter:
     """Attach a saved adapter, trainable and above any `frozen` one, or raise and leave the model as it was."""
     if frozen is None:
-        return _attach_folder(network, folder, _NAME)
+        return _attach_folder(network, folder, ADAPTER_NAME)
     (config, saved), adapted = read_adapter(folder), _attach_folder(network, frozen, _FROZEN)
     try:
         with torch.random.fork_rng(devices=[]):
             adapted.add_above(config)
-        _materialise(adapted, _NAME)
-        adapted.load_checked(saved, _NAME)
+        _materialise(adapted, ADAPTER_NAME)
+        adapted.load_checked(saved, ADAPTER_NAME)
     except (_Misfit, ValueError) as error:
         adapted.unload()
         raise ProbekitError(
@@ -222,7 +222,7 @@ def save_adapter(adapted: PeftModel, folder: Path) -> None:
     weights = dict(get_peft_model_state_dict(adapted, save_embedding_layers=False))
     if isinstance(adapted, AttachedAdapter):
         weights |= adapted.replaced_weights()
-    write_adapter(adapted.peft_config[_NAME], weights, folder)
+    write_adapter(adapted.peft_config[ADAPTER_NAME], weights, folder)
 
 
 def write_adapter(config: Any, weights: Mapping[str, Tensor], folder: Path) -> None:
@@ -337,4 +337,4 @@ def _restore(network: Any, children: list[tuple[Any, dict[str, Any]]]) -> None:
 
 
 def _as_saved(name: str) -> str:
-    return name.removeprefix(_PREFIX).replace(f".{_NAME}", "").replace(f".{_FROZEN}", "")
+    return name.removeprefix(_PREFIX).replace(f".{ADAPTER_NAME}", "").replace(f".{_FROZEN}", "")

@@ -145,7 +145,7 @@ def _read_batch(
         if scorer:
             narrowed.enter_context(logits_only_at(network, scorer.positions))
         elif few and reading.site == "block":
-            narrowed.enter_context(_mlp_only_at(network, max(reading.layers), index))
+            narrowed.enter_context(_mlp_only_at(network, max(reading.layers), batch, index))
         if reading.layers:
             values, logits = trace(wrapped, network.inputs(batch), reading.site, pooled, reading.logprob)
         else:
@@ -155,17 +155,15 @@ def _read_batch(
 
 
 @contextmanager
-def _mlp_only_at(network: Network, layer: int, index: Tensor) -> Iterator[None]:
+def _mlp_only_at(network: Network, layer: int, batch: Batch, index: Tensor) -> Iterator[None]:
     """Run this block's MLP only on the tokens that are read. Exact if the pass ends with the block."""
     mlp = getattr(network.module.get_submodule(f"{network.blocks}.{layer}"), "mlp", None)
-    sizes: list[torch.Size] = []
 
     def narrow(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-        sizes.append(inputs[0].shape)
         return inputs[0].flatten(0, 1)[None, index]
 
     def widen(_: nn.Module, __: Any, output: Tensor) -> Tensor:
-        whole = output.new_zeros(sizes.pop())
+        whole = output.new_zeros(*batch.tokens.shape, output.shape[-1])
         whole.flatten(0, 1).index_copy_(0, index, output[0])
         return whole
 

@@ -9,9 +9,8 @@ from peft.tuners.lora import Linear
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from probekit.engine.adapters import ADAPTER_NAME
 from probekit.engine.fast.onednn import OneDnnLinear, linear
-
-_OWN = "default"
 
 
 class _Adapted(torch.autograd.Function):
@@ -55,10 +54,10 @@ class FusedLora(Linear):
     """Its factors for the pass in hand, if they were made together with the other layers'."""
 
     def forward(self: Any, x: Tensor, *_: Any, **__: Any) -> Tensor:
-        base, scale, flat = self.base_layer, self.scaling[_OWN], x.flatten(0, -2)
+        base, scale, flat = self.base_layer, self.scaling[ADAPTER_NAME], x.flatten(0, -2)
         a, b = (factor.to(x.dtype) for factor in self.joined or _joined([self], x.dtype)[0])
         if torch.is_grad_enabled():
-            own = self.lora_A[_OWN].weight, self.lora_B[_OWN].weight
+            own = self.lora_A[ADAPTER_NAME].weight, self.lora_B[ADAPTER_NAME].weight
             out: Tensor = _Adapted.apply(flat, *own, base.weight, base.bias, a, b, scale)
             # Reshaped out here, since some models change the result in place, which a Function's view forbids.
             return out.unflatten(0, x.shape[:-1])
@@ -69,9 +68,13 @@ class FusedLora(Linear):
 
 def _layout(layer: Any) -> tuple[tuple[str, int, float], ...]:
     """Each of the layer's adapters, its own first: the name, the rank, and the scale beside its own."""
-    names = sorted(layer.lora_A, key=lambda name: name != _OWN)
+    names = sorted(layer.lora_A, key=lambda name: name != ADAPTER_NAME)
     return tuple(
-        (name, layer.r[name], 1 if name == _OWN else layer.scaling[name] / layer.scaling[_OWN])
+        (
+            name,
+            layer.r[name],
+            1 if name == ADAPTER_NAME else layer.scaling[name] / layer.scaling[ADAPTER_NAME],
+        )
         for name in names
     )
 
@@ -118,6 +121,6 @@ def fuse_adapter(module: nn.Module) -> list[FusedLora]:
         if type(layer) is Linear and type(layer.base_layer) in (nn.Linear, OneDnnLinear):
             undropped = all(isinstance(one, nn.Identity) for one in layer.lora_dropout.values())
             unbiased = all(one.bias is None for one in layer.lora_B.values())
-            if _OWN in layer.lora_A and undropped and unbiased and not layer.lora_variant:
+            if ADAPTER_NAME in layer.lora_A and undropped and unbiased and not layer.lora_variant:
                 layer.__class__ = FusedLora
     return [layer for layer in layers if isinstance(layer, FusedLora)]

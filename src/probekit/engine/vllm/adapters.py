@@ -41,7 +41,7 @@ class Loras:
         with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
             warnings.filterwarnings("ignore", message=".*meta parameter")
             adapted = adapters.attach_saved(skeleton, folder)
-        config: Any = adapted.peft_config["default"]
+        config: Any = adapted.peft_config[adapters.ADAPTER_NAME]
         if whole := [*adapted.replaced_weights(), *(config.modules_to_save or ())]:
             raise ProbekitError(
                 f"The adapter in {folder} holds the whole of {whole[0]}, which vLLM would not use. {WAY_OUT}"
