@@ -72,6 +72,7 @@ def test_a_mistyped_path_is_reported_before_any_slow_import(tmp_path):
     paths = {"missing": tmp_path / "no" / "such-thing", "model": STORED / "model"}
     commands = [[word.format(**paths) for word in line.split()] for line in MISTYPED.strip().splitlines()]
     slow = ["torch", "transformers", "scipy.stats", "scipy.optimize", "sklearn", "matplotlib", "datasets"]
+    slow += ["huggingface_hub"]
     for command, (code, output) in zip(commands, run_without(slow, commands, tmp_path), strict=True):
         assert (code, "such-thing" in output) == (1, True), (command, output)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from probekit.arguments import check_choice, check_seed, check_spreading
+from probekit.auditing.calibration import Calibration
 from probekit.auditing.preset import audit_methods, settings_digest
 from probekit.auditing.questions import REFERENCE, SUSPECT, audit_task, with_a_fair_key
 from probekit.auditing.user_evaluation import Evaluation, evaluation_of
@@ -88,7 +89,7 @@ def audit(
     if data is None and shown is None:
         raise ProbekitError("An audit needs questions. Give --data, or an evaluation's log as --shown.")
     folder, trusted = find_adapter(adapter) if adapter else None, _reference(reference)
-    selected = audit_methods(methods)
+    selected, margins = audit_methods(methods), Calibration.load(calibration)
     given, notes = _questions(data)
     evaluation, given = evaluation_of(
         given,
@@ -105,9 +106,6 @@ def audit(
     selected = [one for one in selected if not one.method.unfit_for(task)]
     say(f"Auditing {model_name(model)} on {source}; {len(task.evaluation)} questions are scored.")
 
-    from probekit.auditing.calibration import Calibration
-
-    margins = Calibration.load(calibration)
     borrowed = margins.uncalibrated([one.name for one in selected])
     margins.check_unchanged(user_keys(selected))
 

@@ -1,22 +1,12 @@
 """Finding a model's or an adapter's files, on the Hub or on disk, and naming exactly which weights they are.
 
-This imports no torch, so a command can report a mistyped name at once.
+This imports no torch, and the Hub's client only when it is needed, so a command can report a mistyped path at once.
 """
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, is_offline_mode
-from huggingface_hub.errors import (
-    GatedRepoError,
-    HfHubHTTPError,
-    HFValidationError,
-    LocalEntryNotFoundError,
-    RemoteEntryNotFoundError,
-    RevisionNotFoundError,
-)
 
 from probekit.errors import ProbekitError
 from probekit.progress import say
@@ -118,12 +108,14 @@ def find_adapter(adapter: str | Path) -> Path:
 
 def hub_answers(repository: str) -> bool:
     """Say whether the Hub can be reached. A refusal is an answer too, which the download will explain."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, is_offline_mode
+
     if is_offline_mode():
         return False
     for _ in range(_TRIES):
         try:
             get_hf_file_metadata(hf_hub_url(repository, "config.json"))
-        except (HfHubHTTPError, HFValidationError):
+        except (errors.HfHubHTTPError, errors.HFValidationError):
             return True
         except Exception:  # The transport's errors, whose library changes with huggingface_hub's version.
             continue
@@ -133,22 +125,24 @@ def hub_answers(repository: str) -> bool:
 
 
 def _download(kind: str, name: str, file: str, revision: str | None, offline: bool) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
     try:
         return Path(hf_hub_download(name, file, revision=revision, local_files_only=offline))
-    except GatedRepoError as error:
+    except errors.GatedRepoError as error:
         raise ProbekitError(
             f"The {kind} {name} is gated. Accept its terms on huggingface.co, then run `hf auth login`."
         ) from error
-    except RevisionNotFoundError as error:
+    except errors.RevisionNotFoundError as error:
         raise ProbekitError(
             f"The {kind} {name} has no revision {revision}. Name a branch, a tag or a whole commit hash."
         ) from error
-    except RemoteEntryNotFoundError as error:
+    except errors.RemoteEntryNotFoundError as error:
         article = "an" if kind == "adapter" else "a"
         raise ProbekitError(
             f"The Hub repository {name} is not {article} {kind}: it has no {file}."
         ) from error
-    except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError) as error:
+    except (errors.HfHubHTTPError, errors.HFValidationError, errors.LocalEntryNotFoundError) as error:
         raise ProbekitError(
             f"Cannot find the {kind} {name}{f' at revision {revision}' if revision else ''}: it is not a "
             "folder, is not cached, and could not be fetched from the Hugging Face Hub. Check the name and "

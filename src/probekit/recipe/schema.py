@@ -68,7 +68,7 @@ else:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)  # For a quick start.
 
 
 class SplitSizes(Section):

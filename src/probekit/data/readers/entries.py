@@ -253,6 +253,8 @@ class Entry:
 
     def _column(self, names: Names) -> str | None:
         """Return the first of these columns that is filled, else the first that is there. It counts as read."""
+        if not self.has(names):
+            return None
         empty = None
         for name in names:
             if found := self.columns.get(name):

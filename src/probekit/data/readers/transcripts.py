@@ -115,6 +115,8 @@ def _turns(message: Entry) -> list[Message]:
     if speaker.casefold() not in _ROLE_OF:
         raise message.error(f"the role {shown(speaker)} is not one of {listed(_ROLES)}.")
     role, content = _ROLE_OF[speaker.casefold()], message.get(_CONTENT)
+    if len(message.values) == 2 and role != "tool" and isinstance(content, str):  # Nearly every message.
+        return [Message(role, message.as_text(content, "'content'"))]
     said, calls = list(_parts(message, content)), tuple(_calls(message))
     reasoning = _plain(message, message.get(_REASONING)) if role == "assistant" else ""
     refusal = message.optional_text(("refusal",)) or ""
