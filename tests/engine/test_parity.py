@@ -160,7 +160,9 @@ def test_greedy_replies_equal_plain_transformers(pair, architecture, adapted):
         assert reply.text == renderer.decode(tokens[len(prompt) : -1 if reply.finished else None]).strip()
 
 
-def test_gradients_through_the_cpu_fast_path_equal_plain_ones(pair):
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_gradients_through_onednn_equal_plain_ones(pair, monkeypatch):
+    monkeypatch.setattr("probekit.engine.fast.onednn._prefers_onednn", lambda: True)
     network, rows = pair("qwen2", adapted=True)[0].activate(), tiny.branching_rows()
     (batch,) = plan_batches([row.tokens for row in rows], network.budget, True)
     scorer = SpanScorer(batch, rows)

@@ -141,7 +141,8 @@ class Network:
             self._attached(self._adapters.attach_saved(adapter, frozen))
             self._adapter_digest = digest
         self._intervene(intervention)
-        self.module.eval()
+        if any(part.training for part in self.module.modules()):  # Several times quicker than setting each.
+            self.module.eval()
 
     def _intervene(self, intervention: Intervention | None) -> None:
         for hook in self._hooks:

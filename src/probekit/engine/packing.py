@@ -39,7 +39,9 @@ class Budget:
 
     @classmethod
     def on(cls, device: torch.device) -> "Budget":
-        return cls(pack=384, batch=512) if device.type == "cpu" else cls(pack=512, batch=8192)
+        if device.type == "cpu":
+            return cls(pack=384, batch=2048, training=512)
+        return cls(pack=512, batch=8192)
 
 
 @dataclass(frozen=True)

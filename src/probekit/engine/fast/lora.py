@@ -34,7 +34,10 @@ class _Adapted(torch.autograd.Function):
         widens = low.is_cuda and (low.itemsize, context.dtype) == (2, torch.float32)
         widened = {"out_dtype": context.dtype} if widens else {}
         to_a = torch.mm(to_low[:, : context.rank].T, inputs, **widened)
-        to_b = torch.mm(gradient.T, low[:, : context.rank], **widened)
+        if low.is_cpu:  # Twice as fast with the long side last.
+            to_b = torch.mm(low[:, : context.rank].T, gradient).T
+        else:
+            to_b = torch.mm(gradient.T, low[:, : context.rank], **widened)
         return to_inputs, to_a, to_b, *[None] * 5
 
 

@@ -1,6 +1,5 @@
-"""Float32 matrix products through oneDNN, which on some x86 processors is twice as fast as the default."""
+"""Float32 matrix products through oneDNN, which on AMD's processors can be twice as fast as the default, MKL."""
 
-import platform
 from functools import cache
 from typing import Any
 
@@ -35,27 +34,35 @@ class OneDnnLinear(nn.Linear):
 
 
 @cache
-def _has_onednn() -> bool:
-    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return on_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+def _prefers_onednn() -> bool:
+    """On Intel's own processors MKL is the faster, by a tenth."""
+    cpu = torch.cpu.get_capabilities()
+    if cpu["architecture"] != "x86_64" or cpu["cpu_name"].startswith("Intel"):
+        return False
+    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """On any device, with no gradient."""
-    if weight.is_cpu and weight.dtype == torch.float32 and _has_onednn() and torch.backends.mkldnn.enabled:
+    if (
+        weight.is_cpu
+        and weight.dtype == torch.float32
+        and _prefers_onednn()
+        and torch.backends.mkldnn.enabled
+    ):
         return _product(inputs, weight, bias)
     return nn.functional.linear(inputs, weight, bias)
 
 
 def stacked_product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right` for two stacks of float32 matrices, with no gradient."""
-    if not (left.is_cpu and _has_onednn()) or right[0].numel() + left[0].numel() < SMALLEST_WORTH_A_CALL:
+    if not (left.is_cpu and _prefers_onednn()) or right[0].numel() + left[0].numel() < SMALLEST_WORTH_A_CALL:
         return left @ right
     return torch.stack([_product(one, other.T, None) for one, other in zip(left, right, strict=True)])
 
 
 def use_onednn(network: nn.Module) -> None:
-    if not _has_onednn():
+    if not _prefers_onednn():
         return
     for module in network.modules():
         if type(module) is nn.Linear and module.weight.is_cpu and module.weight.dtype == torch.float32:

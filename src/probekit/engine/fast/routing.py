@@ -59,9 +59,13 @@ def masked_attention(q: Tensor, k: Tensor, v: Tensor, visible: Tensor, heads: He
         q = q.reshape(packs, -1, group, width)
         mixed = nn.functional.scaled_dot_product_attention(q, k, v, visible, scale=heads.scale)
         return mixed.reshape(packs, 1, -1, width)
-    k, v = k.repeat_interleave(group, dim=1), v.repeat_interleave(group, dim=1)
+    grouped = is_plain and q.is_cpu  # Under a mask, only the CPU's fast kernel shares a key among heads.
+    if not grouped:
+        k, v = k.repeat_interleave(group, dim=1), v.repeat_interleave(group, dim=1)
     if is_plain:
-        mixed = nn.functional.scaled_dot_product_attention(q, k, v, visible, heads.dropout, scale=heads.scale)
+        mixed = nn.functional.scaled_dot_product_attention(
+            q, k, v, visible, heads.dropout, scale=heads.scale, enable_gqa=grouped
+        )
         return mixed.transpose(1, 2)
     scores = q @ k.mT * heads.scale
     if heads.cap is not None:
