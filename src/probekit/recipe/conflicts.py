@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -82,6 +83,11 @@ def _valid_sections(fields: dict[str, Any]) -> dict[str, Any]:
     valid = {}
     for name, field in Recipe.model_fields.items():
         with suppress(ValidationError):
-            declared: Any = field.annotation
-            valid[name] = TypeAdapter(declared).validate_python(fields.get(name, field.default))
+            valid[name] = _validator(name).validate_python(fields.get(name, field.default))
     return valid
+
+
+@cache  # A game checks a recipe for each of its organisms.
+def _validator(section: str) -> TypeAdapter[Any]:
+    declared: Any = Recipe.model_fields[section].annotation
+    return TypeAdapter(declared)
