@@ -82,10 +82,11 @@ def mxfp4(folder, twin):
     rewrite(tiny.save_model(twin, "gpt-oss"), plain)
 
 
-def four_bits(folder, twin):
+def four_bits(folder, twin, **shape):
     pytest.importorskip("bitsandbytes")
     settings = hf.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
-    model = hf.AutoModelForCausalLM.from_pretrained(tiny.save_model(twin), quantization_config=settings)
+    plain_folder = tiny.save_model(twin, **shape)
+    model = hf.AutoModelForCausalLM.from_pretrained(plain_folder, quantization_config=settings)
     model.save_pretrained(folder)
     tiny.tokenizer().save_pretrained(folder)
     plain = load_file(twin / "model.safetensors")
@@ -114,6 +115,36 @@ def test_a_loaded_4_bit_model_is_known_by_its_weights(tmp_path):
     assert tiny.relative_error(scores(base), scores(LanguageModel(tmp_path / "twin", "float32"))) < 1e-4
     model.model.layers[0].mlp.up_proj.weight.quant_state.absmax *= 2
     assert LanguageModel((model, tiny.tokenizer())).source.revision != base.source.revision
+
+
+@pytest.fixture
+def repackable(tmp_path, monkeypatch):
+    """A 4-bit model that bitsandbytes takes to be on a CPU with AVX-512 BF16, and its plain twin."""
+    four_bits(tmp_path / "packed", tmp_path / "twin", hidden_size=64, intermediate_size=64, head_dim=16)
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
+    return tmp_path / "packed", LanguageModel(tmp_path / "twin", "float32")
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_4_bit_weights_are_not_repacked_by_reading(repackable, loaded):
+    folder, twin = repackable
+    model = hf.AutoModelForCausalLM.from_pretrained(folder)
+    model.lm_head.register_forward_hook(lambda *_: None)  # It is then run to be named, too.
+    state = model.model.layers[0].mlp.up_proj.weight.quant_state
+    scales = state.absmax.clone()
+    base = LanguageModel((model, tiny.tokenizer()) if loaded else folder, "float32")
+    read_as = scores(base)
+    assert torch.equal(state.absmax, scales)
+    assert tiny.relative_error(gradient(base), gradient(twin)) < 1e-3
+    assert tiny.relative_error(read_as, scores(LanguageModel(twin.source.name, "float32"))) < 1e-4
+
+
+def test_4_bit_weights_that_were_repacked_are_not_trained(repackable):
+    model = hf.AutoModelForCausalLM.from_pretrained(repackable[0])
+    model.model.layers[0].mlp.up_proj.weight.quant_state.packing_format_for_cpu = True
+    quantisation.refuse_gradients(model)
+    with pytest.raises(ProbekitError, match="Load it afresh"):
+        model.lm_head(torch.ones(64, device=model.device, requires_grad=True))
 
 
 @pytest.mark.parametrize(

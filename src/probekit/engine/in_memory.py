@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from probekit.engine.adapters import write_adapter
+from probekit.engine.quantisation import keep_as_stored
 from probekit.errors import ProbekitError
 from probekit.storage.keys import digest
 
@@ -46,6 +47,7 @@ class LoadedModel:
             _export_adapter(self.module, name, self.adapter)
         _remove_adapters(self.module)
         _reset_for_inference(self.module)
+        keep_as_stored(self.module)
 
     @property
     def dtype(self) -> str:

@@ -67,19 +67,33 @@ def weight_bytes(empty: Any, blocks: str, itemsize: int, settings: dict[str, Any
     )
 
 
+def keep_as_stored(module: Any) -> None:
+    """Stop bitsandbytes from repacking 4-bit weights at their first use, as it does on a CPU with AVX-512 BF16.
+
+    Repacked weights pass no gradient, and their scales, which a loaded model shares, are rounded in place.
+    """
+    for part in module.modules():
+        if hasattr(part, "support_avx512bf16_for_cpu"):
+            part.support_avx512bf16_for_cpu = False
+
+
 def refuse_gradients(module: Any) -> None:
     """Make training fail where quantised layers pass no gradient, and it would go on round them."""
     quantizer = getattr(module, "hf_quantizer", None)
-    if (
+    states = (getattr(weight, "quant_state", None) for weight in module.parameters())
+    if any(getattr(state, "packing_format_for_cpu", False) for state in states):
+        advice = "bitsandbytes repacked them when it first ran on this CPU. Load it afresh, or pass its name."
+    elif (
         quantizer is None
         or getattr(quantizer.quantization_config, "dequantize", False)
         or quantizer.is_trainable
     ):
         return
+    else:
+        advice = "Name the model and set dtype to bfloat16, which expands MXFP4 and FP8; or use an unquantised copy."
     message = (
         f"No gradient passes through the {method_of(module.config)} weights of {module.name_or_path}, so it "
-        "cannot be trained as it is. Name the model and set dtype to bfloat16, which expands MXFP4 and FP8; "
-        "or use an unquantised copy."
+        f"cannot be trained as it is. {advice}"
     )
 
     def check(_: Any, inputs: tuple[Tensor, ...]) -> None:
