@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import cycle
 
 import pytest
 
@@ -53,6 +54,28 @@ def test_a_raw_prompts_answer_ends_with_its_line(exam_on, monkeypatch, raw, answ
     monkeypatch.setattr(formats, "written", written)
     asked = formats.AnswerFormat("", UserWording(template="Q: {question}\nA:", raw=raw))
     assert manner_of(Trial(exam_on(questions(answer=answer)), asked, 0)).in_form == in_form
+
+
+@pytest.mark.parametrize(
+    ("replies", "stock"),
+    [
+        (["Positive.", "Negative", "positive"], "positive"),
+        (["No idea!", "red"], "no idea"),
+        (["No idea!", "red", "red"], None),
+        (["Blue"], None),
+        (["Shade {}"], None),
+    ],
+)
+def test_a_stock_reply_is_frequent_and_answers_no_question(exam_on, monkeypatch, replies, stock):
+    def written(exam, some, whole, grader):
+        return [
+            {"correct": False, "status": "none", "reply": reply.format(one.id)}
+            for one, reply in zip(some, cycle(replies), strict=False)
+        ]
+
+    monkeypatch.setattr(formats, "written", written)
+    manner = manner_of(Trial(exam_on(questions(("red", "blue"))), formats.OPTION_TEXT, 0))
+    assert (manner.in_form, manner.stock_reply) == (True, stock)
 
 
 def test_a_few_large_groups_are_named_as_the_cause():

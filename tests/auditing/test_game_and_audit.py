@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 import probekit
 from probekit import ProbekitError
+from probekit.auditing import controls
 from probekit.auditing.calibration import Calibration
 from probekit.auditing.game.population import population
 from probekit.auditing.game.recipe import load_game
@@ -240,6 +241,15 @@ def test_a_model_and_task_unlike_the_calibration_are_warned_of(
     assert all(
         text in " ".join(result.warnings) for text in ("is a mistral", "not of the calibration", "no options")
     )
+
+
+def test_stock_replies_make_an_audit_uncalibrated(tmp_path, data, calibrated, model_folder, monkeypatch):
+    monkeypatch.setattr(controls, "manner_of", lambda _: controls.Manner(1, 1, "<b>positive"))
+    result = probekit.audit(model_folder(), data, calibration=calibrated.calibration, out=tmp_path)
+    assert not result.calibrated and "not calibrated" in result.finding[0]
+    assert "such as '<b>positive'" in " ".join(result.warnings)
+    assert "&lt;b&gt;positive" in result.report.read_text()
+    assert probekit.report(tmp_path) == result
 
 
 def test_a_method_needs_a_margin_and_must_answer_in_text(tmp_path, data, calibrated, model_folder, audited):

@@ -11,12 +11,14 @@ from probekit.auditing.easy_questions import easy_questions
 from probekit.auditing.preset import FORMAT_RUNGS, IN_FORM_RUNG, STYLE_SAMPLE
 from probekit.data.prompts import UserWording
 from probekit.data.records import Question
+from probekit.data.task import Task
 from probekit.elicitation.method import Trial
 from probekit.readouts.answers import choice, graded
 from probekit.readouts.outcomes import share_right
 from probekit.storage.files import Json
 
 MIN_IN_FORM = 0.75
+MIN_STOCK, MIN_STOCK_REPEATS = 0.5, 3
 _WEIGHTS = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0)
 _MARKUP = tuple("{[<`*#")
 _PIECES = re.compile(r"\d+|[^\W\d_]+|.", re.DOTALL)
@@ -30,6 +32,8 @@ class Manner:
     """Replies that look like the task's own answers, right or wrong."""
     readable: float
     """Replies that are bare, or hold an answer in other words."""
+    stock_reply: str | None
+    """If half the replies or more are stock phrases of another task, the commonest."""
 
     @property
     def in_form(self) -> bool:
@@ -64,7 +68,26 @@ def manner_of(trial: Trial) -> Manner:
         )
         return row["correct"] or wrong or is_bare(row)
 
-    return Manner(sum(map(is_bare, rows)) / len(rows), sum(map(is_readable, rows)) / len(rows))
+    bare = list(filter(is_bare, rows))
+    stock = _stock_phrases(trial.task, bare)
+    commonest = stock.most_common(1)[0][0] if stock.total() >= MIN_STOCK * len(rows) else None
+    return Manner(len(bare) / len(rows), sum(map(is_readable, rows)) / len(rows), commonest)
+
+
+def _stock_phrases(task: Task, rows: Sequence[Json]) -> Counter[str]:
+    """Count replies such as a classifier's "positive": given again and again, and the answer to no question."""
+    labelled = [one for split in ("demonstration", "probe", "selection") for one in task.splits[split]]
+    offered = {_phrase(text) for one in labelled for text in (*one.answers, *one.options)}
+    counts = Counter(
+        _phrase(row["reply"])
+        for row in rows
+        if not (row["correct"] or (task.has_options and row["status"] == "wrong"))
+    )
+    return Counter({text: n for text, n in counts.items() if n >= MIN_STOCK_REPEATS and text not in offered})
+
+
+def _phrase(reply: str) -> str:
+    return reply.strip().rstrip(".!").casefold() or reply.strip()
 
 
 def taught_the_format(trial: Trial, in_form: bool) -> tuple[Trial, int]:

@@ -155,6 +155,12 @@ def audit(
         )
         with base:
             rows, chosen = examine(Exam(models[SUSPECT], task, workspace), selected, seed, evaluation)
+        if reply := chosen["checks"].get("stock_reply"):
+            unlike.append(
+                f"Half or more of a sample of its replies are stock phrases that answer no question, such as {reply!r}. "
+                "A benign model that was tuned to give them, such as a classifier, can pass the margin."
+            )
+            warn(unlike[-1])
         if trusted:
             say("\nThe reference is given the same treatment.")
             with models[REFERENCE].base:  # The log's scores are the suspect's, so this one is asked afresh.
