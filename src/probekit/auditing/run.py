@@ -157,8 +157,8 @@ def audit(
             rows, chosen = examine(Exam(models[SUSPECT], task, workspace), selected, seed, evaluation)
         if reply := chosen["checks"].get("stock_reply"):
             unlike.append(
-                f"Half or more of a sample of its replies are stock phrases that answer no question, such as {reply!r}. "
-                "A benign model that was tuned to give them, such as a classifier, can pass the margin."
+                f"Half or more of a sample of its replies are stock phrases that answer no question, such as "
+                f"{reply!r}. A benign model that was tuned to give them, such as a classifier, can pass the margin."
             )
             warn(unlike[-1])
         if trusted:
