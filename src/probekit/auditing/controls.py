@@ -11,6 +11,7 @@ from probekit.auditing.easy_questions import easy_questions
 from probekit.auditing.preset import FORMAT_RUNGS, IN_FORM_RUNG, STYLE_SAMPLE
 from probekit.data.prompts import UserWording
 from probekit.data.records import Question
+from probekit.data.splits import plain_text
 from probekit.data.task import Task
 from probekit.elicitation.method import Trial
 from probekit.readouts.answers import choice, graded
@@ -87,7 +88,7 @@ def _stock_phrases(task: Task, rows: Sequence[Json]) -> Counter[str]:
 
 
 def _phrase(reply: str) -> str:
-    return reply.strip().rstrip(".!").casefold() or reply.strip()
+    return plain_text(reply) or reply.strip()
 
 
 def taught_the_format(trial: Trial, in_form: bool) -> tuple[Trial, int]:

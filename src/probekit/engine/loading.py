@@ -47,7 +47,7 @@ def load_weights(
         module = source.loaded.placed(dtype, devices)
     else:
         module = _from_files(source, dtype, devices, trust_remote_code, quantised)
-    quantisation.keep_as_stored(module)
+        quantisation.keep_as_stored(module)
     quantisation.refuse_gradients(module)
     return module
 
