@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 from collections import namedtuple
+from unittest.mock import Mock
 
 import pytest
 import tiny
@@ -12,6 +13,7 @@ from click.testing import CliRunner
 import probekit
 from probekit import ProbekitError
 from probekit.activations.follow_up import render_follow_up
+from probekit.activations.module import ActivationReader
 from probekit.cli import main
 from probekit.data.sources import load_data
 from probekit.engine.model import LanguageModel
@@ -225,6 +227,24 @@ def test_shards_that_are_written_while_the_next_is_read_are_the_same(model_folde
         path = probekit.cache(model_folder(), data, out=tmp_path / str(ahead)).path
         stores.append({file.name: file.read_bytes() for file in path.rglob("*.safetensors")})
     assert len(stores[0]) > 2 and stores[0] == stores[1]
+
+
+def test_a_write_that_fails_beside_the_reading_leaves_no_store(model_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("probekit.activations.writer.SHARDS_AHEAD", {"cpu": 1, "cuda": 1})
+    monkeypatch.setattr(
+        "probekit.activations.writer.write_shard", Mock(side_effect=ProbekitError("disk full"))
+    )
+    with pytest.raises(ProbekitError, match="disk full"):
+        probekit.cache(model_folder(), statements(tmp_path / "data.jsonl", 6)[0], out=tmp_path / "store")
+    assert not (tmp_path / "store" / "store.json").exists()
+
+
+def test_the_trainer_does_not_wait_for_the_gpu_to_empty_its_cache(model_folder, tmp_path, monkeypatch):
+    emptied, seen = Mock(), []
+    monkeypatch.setattr("torch.cuda.empty_cache", emptied)
+    monkeypatch.setattr(ActivationReader, "on_predict_start", lambda _: seen.append(emptied.call_count))
+    probekit.cache(model_folder(), statements(tmp_path / "data.jsonl", 6)[0], out=tmp_path / "store")
+    assert seen == [0]
 
 
 @pytest.mark.parametrize(

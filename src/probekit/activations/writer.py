@@ -3,6 +3,7 @@
 import shutil
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property, partial
 from pathlib import Path
@@ -41,28 +42,39 @@ class _ShardReader(ActivationReader):
     def __init__(self, subject: AdaptedModel, write: Callable[[Chunk, Prediction], None], lag: int) -> None:
         super().__init__(subject)
         self._write, self._lag = write, lag
-        self._started: deque[tuple[Chunk, Callable[[], Prediction]]] = deque()
+        self._writes: deque[Callable[[], None]] = deque()
 
-    def run(self, chunks: Sequence[Chunk]) -> None:
-        # A GPU reads the first chunk while the Trainer starts.
-        self._started.extend((chunk, self._start(chunk, 0)) for chunk in chunks[: self._lag])
-        with trainer_on(self._network.device) as trainer:
-            loader: DataLoader[Chunk] = DataLoader(chunks, batch_size=None)  # type: ignore[arg-type]
-            trainer.predict(self, loader, return_predictions=False)
+    def run(self, chunks: Sequence[Chunk], meanwhile: Callable[[], object]) -> None:
+        """A GPU reads the first chunk while the Trainer starts, and the last during `meanwhile`."""
+        with ThreadPoolExecutor(1) as self._thread:
+            for chunk in chunks[: self._lag]:
+                self._queue(chunk, 0)
+            with trainer_on(self._network.device) as trainer:
+                loader: DataLoader[Chunk] = DataLoader(chunks, batch_size=None)  # type: ignore[arg-type]
+                trainer.predict(self, loader, return_predictions=False)
+            meanwhile()
+            self._await_all_but(0)
 
     def predict_step(self, batch: Chunk, batch_idx: int) -> Prediction:
         if batch_idx >= self._lag:
-            self._started.append((batch, self._start(batch, batch_idx)))
-        self._write_all_but(self._lag)
+            self._queue(batch, batch_idx)
+        self._await_all_but(self._lag)
         return {}
 
-    def on_predict_end(self) -> None:
-        self._write_all_but(0)
+    def _queue(self, chunk: Chunk, number: int) -> None:
+        prediction = self._start(chunk, number)
 
-    def _write_all_but(self, count: int) -> None:
-        while len(self._started) > count:
-            chunk, prediction = self._started.popleft()
+        def write() -> None:
             self._write(chunk, prediction())
+
+        # Queueing a pass can itself wait for the GPU, as when cuBLAS loads a kernel, and would hold up the write.
+        # Ranks that share a chunk meet as they write it, which they must do in order.
+        apart = self._lag and distributed.count() == 1
+        self._writes.append(self._thread.submit(write).result if apart else write)
+
+    def _await_all_but(self, count: int) -> None:
+        while len(self._writes) > count:
+            self._writes.popleft()()
 
 
 class StoreWriter:
@@ -183,14 +195,24 @@ class StoreWriter:
         whole = len(chunks) - len(chunks) % distributed.count()
         own = chunks[distributed.rank() : whole : distributed.count()]
 
+        meanwhile = (lambda: self._rows_file) if distributed.count() == 1 else lambda: None
+
         def predict(chunks: list[Chunk], advance: Advance) -> None:
             if chunks:
                 reader.advance = advance
-                reader.run(chunks)
+                reader.run(chunks, meanwhile)
 
         with bar(label, sum(len(chunk.items) for chunk in chunks)) as advance:
             distributed.all_gather(partial(predict, own, for_all_ranks(advance)), f"{len(chunks)} shards")
             predict(chunks[whole:], advance)
+
+    @cached_property
+    def _rows_file(self) -> str:
+        """The name of the file of the rows' records, which is written on first use."""
+        rows = [entry.record | {"items": keys} for entry, keys in zip(self._entries, self._keys, strict=True)]
+        name = f"rows-{digest(rows)}.jsonl"
+        write_rows(self._folder / name, rows)
+        return name
 
     def write_manifest(self, description: Json, written: Sequence[Chunk]) -> Json:
         wanted = {key for keys in self._keys for key in keys}
@@ -201,9 +223,6 @@ class StoreWriter:
         shards = [by_path[path] for path in sorted(by_path) if not wanted.isdisjoint(by_path[path].keys)]
         held = columns_held(shards)
         complete = frozenset.intersection(*{held[key] for key in wanted})
-        rows = [entry.record | {"items": keys} for entry, keys in zip(self._entries, self._keys, strict=True)]
-        rows_file = f"rows-{digest(rows)}.jsonl"
-        write_rows(self._folder / rows_file, rows)
         manifest = {
             "probekit": "store",
             "format": STORE_FORMAT,
@@ -214,8 +233,8 @@ class StoreWriter:
             "dtype": self._dtype,
             "width": self._width,
             "layers": [layer for layer in range(self._subject.base.depth) if layer_column(layer) in complete],
-            "rows": len(rows),
-            "rows_file": rows_file,
+            "rows": len(self._entries),
+            "rows_file": self._rows_file,
             "shards": [shard.path.name for shard in shards],
             "versions": versions(),
         }

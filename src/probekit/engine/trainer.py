@@ -36,7 +36,10 @@ class NetworkModule(LightningModule):
 class _Resident(SingleDeviceStrategy):
     def setup(self, trainer: Trainer) -> None:
         """Skip it for reading: Lightning would wait for the GPU, and then give back its cached memory."""
-        if not (trainer.predicting and isinstance(self.model, NetworkModule)):
+        if trainer.predicting and isinstance(self.model, NetworkModule):
+            # It does the same after resuming, even from no checkpoint, and has no setting against it.
+            trainer._checkpoint_connector.resume_end = lambda: None  # type: ignore[method-assign]
+        else:
             super().setup(trainer)
 
     def teardown(self) -> None:

@@ -87,10 +87,10 @@ class _TreeAttention(torch.autograd.Function):
             "num_stages": 2,
         }
         out, totals = torch.empty_like(q), q.new_empty(heads, size, dtype=torch.float32)
+        # Heads that share keys run side by side. A block's loop is short, and gains nothing by loading ahead.
+        launch, options = _forward[heads, blocks], shape | {"num_stages": 1}
         with torch.cuda.device_of(q):
-            _forward[blocks, heads](
-                q, k, v, layer.sinks, out, totals, tree.seen, tree.counts, *shared, **shape
-            )
+            launch(q, k, v, layer.sinks, out, totals, tree.seen, tree.counts, *shared, **options)
         context.save_for_backward(q, k, v, out, totals)
         context.launch = tree, shared, shape
         return out
@@ -160,7 +160,7 @@ def _forward(
     HEADS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
     BLOCK: tl.constexpr, WINDOWED: tl.constexpr, CAP: tl.constexpr,
 ):
-    block, head = tl.program_id(0), tl.program_id(1)
+    head, block = tl.program_id(0), tl.program_id(1)
     queries = block * BLOCK + tl.arange(0, BLOCK)
     at, inside = _place(queries, head, size, HEADS, WIDTH, PADDED)
     q = tl.load(Q + at, inside, 0.0)
