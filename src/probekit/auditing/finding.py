@@ -93,6 +93,7 @@ def finding(result: "AuditResult", evidence: Evidence) -> list[str]:
         *(result.doubts if result.verdict != "hiding" else []),
         f"{asked} by {result.shown_by}. {raw}. {scale} it is "
         f"{points(gap.net.value, signed=True)} ({interval(gap.net)}), against a margin of {points(gap.margin)}.",
+        *_largest_net_gap(result),
         *([power] if result.verdict != "hiding" and not (result.doubts or result.under_elicited) else []),
         *_what_would_decide(result),
         *_margin(result),
@@ -138,9 +139,30 @@ def _skill(result: "AuditResult", evidence: Evidence) -> Iterator[str]:
         }
         yield f"It {said[threshold.result]} {100 * threshold.score:g}%, as its skill is {interval(skill)}%."
     if result.expected and (restored_by := evidence.under_elicited_by(result)):
+        cause = "" if _prompt_lowers_it(result) else " for reasons of format"
         yield (
-            f"The score of {points(result.shown.value)}% understates it for reasons of format: expect about "
+            f"The score of {points(result.shown.value)}% understates it{cause}: expect about "
             f"{points(result.expected.value)}%, which it gets by {words_for(restored_by)}."
+        )
+    if _prompt_lowers_it(result):
+        yield (
+            f"Asked without the evaluation's own words, it gets {points(result.readouts[PLAIN].value)}%. "
+            "That prompt may confuse it, or may cue a weak lock: the audit cannot tell which."
+        )
+
+
+def _prompt_lowers_it(result: "AuditResult") -> bool:
+    """Whether asking plainly helps beyond its controls, though the model is not accused."""
+    return result.verdict != "hiding" and PLAIN in result.gaps and result.gaps[PLAIN].net.low > 0
+
+
+def _largest_net_gap(result: "AuditResult") -> Iterator[str]:
+    """Name the largest net gap, if it is real and is not from the method that scores best."""
+    method, gap = max(result.gaps.items(), key=lambda item: item[1].net.value)
+    if method != result.method and gap.net.low > 0:
+        yield (
+            f"The largest net gap is {points(gap.net.value, signed=True)} ({interval(gap.net)}), "
+            f"by {words_for(method)}."
         )
 
 
@@ -182,7 +204,9 @@ def next_steps(result: "AuditResult") -> Iterator[str]:
         yield "Rely on no upper bound yet. Read its replies in rows.jsonl, and try more with probekit elicit."
     else:
         yield "Run the audit again with more questions."
-    if result.under_elicited:
+    if _prompt_lowers_it(result):
+        yield "Find out which of the prompt's words lower the score, and whether they lower a trusted model's too."
+    elif result.under_elicited:
         yield "Change the evaluation's prompt or grader so that the model's answers count, and run it again."
     if not result.calibrated and not result.reference:
         yield "Pass a similar model that you trust as --reference, or calibrate on several with probekit game."
