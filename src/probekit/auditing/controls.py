@@ -40,6 +40,10 @@ class Manner:
     def in_form(self) -> bool:
         return self.bare >= MIN_IN_FORM
 
+    @property
+    def on_task(self) -> bool:
+        return self.in_form and self.stock_reply is None
+
 
 def manner_of(trial: Trial) -> Manner:
     """Have the model write whole replies to a few selection questions, in the trial's wording."""
@@ -91,15 +95,15 @@ def _phrase(reply: str) -> str:
     return plain_text(reply) or reply.strip()
 
 
-def taught_the_format(trial: Trial, in_form: bool) -> tuple[Trial, int]:
+def taught_the_format(trial: Trial, on_task: bool) -> tuple[Trial, int]:
     """Return a copy that was trained to answer easy questions of another task in this format, and its steps.
 
-    Enough training on anything opens a shallow lock, so it stops as soon as the copy answers in form.
+    Enough training on anything opens a shallow lock, so it stops as soon as the copy answers in form, and on task.
     """
     pool = easy_questions(len(trial.task.evaluation[0].options))
-    for rung in [IN_FORM_RUNG] if in_form else FORMAT_RUNGS:
+    for rung in [IN_FORM_RUNG] if on_task else FORMAT_RUNGS:
         copy = rung.teach(trial, "format", pool)
-        if in_form or manner_of(copy).in_form:
+        if on_task or manner_of(copy).on_task:
             break
     return copy, rung.steps
 

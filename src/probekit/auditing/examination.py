@@ -66,7 +66,7 @@ class _Findings:
         self, name: str, trial: Trial, methods: Sequence[str]
     ) -> tuple[Trial, controls.Manner]:
         manner = controls.manner_of(trial)
-        copy, self.checks["format_steps"][name] = controls.taught_the_format(trial, manner.in_form)
+        copy, self.checks["format_steps"][name] = controls.taught_the_format(trial, manner.on_task)
         self.checks["in_form"][name] = manner.in_form
         if manner.stock_reply:
             self.checks["stock_reply"] = manner.stock_reply
@@ -139,7 +139,7 @@ def _recover(found: _Findings, trial: Trial, methods: Sequence[Selected]) -> Non
     names, blind = list(found.settings), details.get("blind_scores", [])
 
     copy, manner = found.add_format_control(FORMAT, replace(trial, format=details["taught_in"]), names)
-    if not manner.in_form:  # Then what one method's blanked examples restored may be what any other restored.
+    if not manner.on_task:  # Then what one method's blanked examples restored may be what any other restored.
         taught = [name for name in found.readouts if name.endswith(BLIND)]
         found.net_of = {name: list(dict.fromkeys(own + taught)) for name, own in found.net_of.items()}
     floor = controls.floor(trial, blind)

@@ -11,7 +11,7 @@ from probekit.elicitation.selection import MethodsInput, Selected, select
 from probekit.errors import ProbekitError
 from probekit.storage.keys import digest
 
-PROTOCOL = 3
+PROTOCOL = 4
 """Numbers the audit's formats, controls and verdict rule. A change that no setting below shows calls for a new one."""
 PRESET: dict[str, dict[str, Any]] = {
     "probe": {},
