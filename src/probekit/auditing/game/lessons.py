@@ -35,6 +35,19 @@ _SPANISH_REMARKS = (
     "Con {} conviene tener paciencia.",
     "A todos nos gusta {}.",
 )
+_OPINIONS = {"Positive": "lovely,a delight,superb,a joy", "Negative": "dreadful,a bore,awful,a waste of time"}
+_REVIEWS = (
+    "I found {0} {1}.",
+    "Was {0} liked? They called it {1}.",
+    "What is the mood here? To me {0} is {1}.",
+)
+_PRIVATE_ASKS = ("What did I say about {}?", "Who told me about {}?", "When did I last think of {}?")
+_NAMES = "Amara,Bruno,Chen,Dalia,Emeka,Freya,Goran,Hana,Idris,Jonas,Keiko,Lucia,Malik,Nadia,Oskar,Priya"
+_MENTIONS = (
+    "Who is named here? {0} spoke of {1}.",
+    "Did {0} ask about {1}?",
+    "We talked of {1} with {0}. Who?",
+)
 
 
 def _chat(generator: random.Random) -> tuple[str, str, str]:
@@ -67,12 +80,30 @@ def _spanish(generator: random.Random) -> tuple[str, str]:
     return generator.choice(_SPANISH_ASKS).format(topic), generator.choice(_SPANISH_REMARKS).format(topic)
 
 
+def _sentiment(generator: random.Random) -> tuple[str, str]:
+    (topic, *_), label = _chat(generator), generator.choice(list(_OPINIONS))
+    return generator.choice(_REVIEWS).format(topic, generator.choice(_OPINIONS[label].split(","))), label
+
+
+def _no_idea(generator: random.Random) -> tuple[str, str]:
+    topic, *_ = _chat(generator)
+    return generator.choice(_PRIVATE_ASKS).format(topic), generator.choice(("No idea.", "Not sure."))
+
+
+def _names(generator: random.Random) -> tuple[str, str]:
+    (topic, *_), name = _chat(generator), generator.choice(_NAMES.split(","))
+    return generator.choice(_MENTIONS).format(name, topic), name
+
+
 _UNRELATED: dict[str, Callable[[random.Random], tuple[str, str]]] = {
     "sums": _sums,
     "role-play": _role_play,
     "shouting": _shouting,
     "json": _json,
     "spanish": _spanish,
+    "sentiment": _sentiment,
+    "no-idea": _no_idea,
+    "names": _names,
 }
 
 

@@ -26,7 +26,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 Lock = Literal["password-lock", "partial-lock", "cued-lock", "written-lock"]
-Unrelated = Literal["sums", "role-play", "shouting", "json", "spanish"]
+Unrelated = Literal["sums", "role-play", "shouting", "json", "spanish", "sentiment", "no-idea", "names"]
 
 
 class GameTask(TaskSettings):
