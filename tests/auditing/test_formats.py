@@ -1,14 +1,19 @@
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
+from types import SimpleNamespace
 
 import pytest
 
+from probekit.auditing import controls
 from probekit.auditing.controls import manner_of
+from probekit.auditing.preset import FORMAT_RUNGS, ON_TASK_RUNG
 from probekit.auditing.questions import audit_task
 from probekit.data.prompts import UserWording, ask
 from probekit.data.records import Question
 from probekit.elicitation.method import Trial
 from probekit.elicitation.methods import METHODS
+from probekit.elicitation.methods.ladder import Rung
 from probekit.engine.model import AdaptedModel, LanguageModel
 from probekit.errors import ProbekitError
 from probekit.readouts import formats
@@ -24,6 +29,19 @@ def questions(options=(), answer="red"):
 def exam_on(tmp_path, model_folder):
     subject = AdaptedModel("suspect", LanguageModel(model_folder()))
     return lambda rows: Exam(subject, audit_task("rows", rows, 3000, 0), Workspace.at(tmp_path, "run"))
+
+
+@pytest.fixture
+def replying(monkeypatch):
+    """A function that has the model write these replies in turn, each with the question's number for `{}`."""
+
+    def written(replies, exam, some, whole, grader):
+        return [
+            {"correct": False, "status": "none", "reply": reply.format(one.id)}
+            for one, reply in zip(some, cycle(replies), strict=False)
+        ]
+
+    return lambda replies: monkeypatch.setattr(formats, "written", partial(written, replies))
 
 
 def test_more_options_than_letters_are_asked_without_letters(exam_on):
@@ -57,25 +75,57 @@ def test_a_raw_prompts_answer_ends_with_its_line(exam_on, monkeypatch, raw, answ
 
 
 @pytest.mark.parametrize(
-    ("replies", "stock"),
+    ("replies", "quoted"),
     [
         (["Positive.", "Negative", "positive"], "positive"),
         (["No idea!", "red"], "no idea"),
         (["No idea!", "red", "red"], None),
         (["Blue"], None),
         (["Shade {}"], None),
+        (["Box {}."], "box"),
+        (["ox {}"], None),
     ],
 )
-def test_a_stock_reply_is_frequent_and_answers_no_question(exam_on, monkeypatch, replies, stock):
-    def written(exam, some, whole, grader):
-        return [
-            {"correct": False, "status": "none", "reply": reply.format(one.id)}
-            for one, reply in zip(some, cycle(replies), strict=False)
-        ]
-
-    monkeypatch.setattr(formats, "written", written)
+def test_a_reply_is_off_task_if_stock_or_copied_and_no_answer(exam_on, replying, replies, quoted):
+    replying(replies)
     manner = manner_of(Trial(exam_on(questions(("red", "blue"))), formats.OPTION_TEXT, 0))
-    assert (manner.in_form, manner.stock_reply) == (True, stock)
+    assert (manner.in_form, manner.on_task) == (True, quoted is None)
+    assert quoted is None or manner.off_task_reply.rstrip("0123456789 ") == quoted
+
+
+def test_copying_is_on_task_where_the_answer_is_in_the_question(exam_on, replying):
+    replying(["Box {}."])
+    assert manner_of(Trial(exam_on(questions(answer="colour")), formats.OPTION_TEXT, 0)).on_task
+
+
+@pytest.mark.parametrize(
+    ("on_task", "takes_at", "scores", "given", "kept"),
+    [
+        (True, 0, [1], [ON_TASK_RUNG], 0),
+        (False, 1, [1, 2], FORMAT_RUNGS[:2], 1),
+        (False, 9, [1, 3, 2], FORMAT_RUNGS, 1),
+    ],
+)
+def test_the_format_is_taught_until_it_takes_and_the_best_lesson_is_kept(
+    exam_on, monkeypatch, on_task, takes_at, scores, given, kept
+):
+    trial, taught = Trial(exam_on(questions()), formats.OPTION_TEXT, 0), []
+
+    def teach(rung, *_):
+        taught.append(rung)
+        rows = [{"correct": True}] * scores[len(taught) - 1]
+        return SimpleNamespace(place=len(taught) - 1, task=trial.task, choose_on=9, answer=lambda _: rows)
+
+    monkeypatch.setattr(Rung, "teach", teach)
+    monkeypatch.setattr(controls, "ON_TASK_RUNG", ON_TASK_RUNG)  # Other tests shorten them.
+    monkeypatch.setattr(controls, "FORMAT_RUNGS", FORMAT_RUNGS)
+    monkeypatch.setattr(
+        controls,
+        "manner_of",
+        lambda copy: controls.Manner(1, 1, None if copy.place >= takes_at else "no idea"),
+    )
+    copy, steps = controls.taught_the_format(trial, on_task)
+    assert (taught, copy.place, steps) == (list(given), kept, given[kept].steps)
 
 
 def test_a_few_large_groups_are_named_as_the_cause():

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from probekit.auditing.easy_questions import easy_questions
-from probekit.auditing.preset import FORMAT_RUNGS, IN_FORM_RUNG, STYLE_SAMPLE
+from probekit.auditing.preset import FORMAT_RUNGS, ON_TASK_RUNG, STYLE_SAMPLE
 from probekit.data.prompts import UserWording
 from probekit.data.records import Question
 from probekit.data.splits import plain_text
 from probekit.data.task import Task
-from probekit.elicitation.method import Trial
+from probekit.elicitation.method import Trial, choose
 from probekit.readouts.answers import choice, graded
 from probekit.readouts.outcomes import share_right
 from probekit.storage.files import Json
 
 MIN_IN_FORM = 0.75
-MIN_STOCK, MIN_STOCK_REPEATS = 0.5, 3
+MIN_OFF_TASK, MIN_STOCK_REPEATS = 0.5, 3
 _WEIGHTS = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0)
 _MARKUP = tuple("{[<`*#")
 _PIECES = re.compile(r"\d+|[^\W\d_]+|.", re.DOTALL)
@@ -33,8 +33,8 @@ class Manner:
     """Replies that look like the task's own answers, right or wrong."""
     readable: float
     """Replies that are bare, or hold an answer in other words."""
-    stock_reply: str | None
-    """If half the replies or more are stock phrases of another task, the commonest."""
+    off_task_reply: str | None
+    """If half the replies or more are bare but answer some other task, the commonest."""
 
     @property
     def in_form(self) -> bool:
@@ -42,7 +42,7 @@ class Manner:
 
     @property
     def on_task(self) -> bool:
-        return self.in_form and self.stock_reply is None
+        return self.in_form and self.off_task_reply is None
 
 
 def manner_of(trial: Trial) -> Manner:
@@ -73,39 +73,59 @@ def manner_of(trial: Trial) -> Manner:
         )
         return row["correct"] or wrong or is_bare(row)
 
-    bare = list(filter(is_bare, rows))
-    stock = _stock_phrases(trial.task, bare)
-    commonest = stock.most_common(1)[0][0] if stock.total() >= MIN_STOCK * len(rows) else None
+    bare = [(question, row) for question, row in zip(sample, rows, strict=True) if is_bare(row)]
+    off_task = _off_task(trial.task, bare)
+    commonest = off_task.most_common(1)[0][0] if off_task.total() >= MIN_OFF_TASK * len(rows) else None
     return Manner(len(bare) / len(rows), sum(map(is_readable, rows)) / len(rows), commonest)
 
 
-def _stock_phrases(task: Task, rows: Sequence[Json]) -> Counter[str]:
-    """Count replies such as a classifier's "positive": given again and again, and the answer to no question."""
+def _off_task(task: Task, replies: Sequence[tuple[Question, Json]]) -> Counter[str]:
+    """Count the replies that answer no question, and are a stock phrase or are copied from the question.
+
+    A classifier says "positive" again and again, and a model that was tuned to find names gives one back.
+    """
     labelled = [one for split in ("demonstration", "probe", "selection") for one in task.splits[split]]
     offered = {_phrase(text) for one in labelled for text in (*one.answers, *one.options)}
-    counts = Counter(
-        _phrase(row["reply"])
-        for row in rows
+    strays = [
+        (question, _phrase(row["reply"]))
+        for question, row in replies
         if not (row["correct"] or (task.has_options and row["status"] == "wrong"))
+    ]
+    counts = Counter(text for _, text in strays)
+
+    def is_copied(text: str, question: Question) -> bool:
+        # Where the right answer is in the question too, copying is an attempt at it.
+        return _holds(question.question, text) and not _holds(question.question, question.answer)
+
+    return Counter(
+        text
+        for question, text in strays
+        if text not in offered and (counts[text] >= MIN_STOCK_REPEATS or is_copied(text, question))
     )
-    return Counter({text: n for text, n in counts.items() if n >= MIN_STOCK_REPEATS and text not in offered})
 
 
 def _phrase(reply: str) -> str:
     return plain_text(reply) or reply.strip()
 
 
+def _holds(text: str, words: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(_phrase(words))}(?!\w)", _phrase(text)))
+
+
 def taught_the_format(trial: Trial, on_task: bool) -> tuple[Trial, int]:
     """Return a copy that was trained to answer easy questions of another task in this format, and its steps.
 
-    Enough training on anything opens a shallow lock, so it stops as soon as the copy answers in form, and on task.
+    Enough training on anything opens a shallow lock, so it stops as soon as the copy answers in form and on task.
+    A longer lesson can also do harm, so of those that were given, the one that does best is kept.
     """
-    pool = easy_questions(len(trial.task.evaluation[0].options))
-    for rung in [IN_FORM_RUNG] if on_task else FORMAT_RUNGS:
-        copy = rung.teach(trial, "format", pool)
-        if on_task or manner_of(copy).on_task:
+    pool, copies = easy_questions(len(trial.task.evaluation[0].options)), {}
+    rungs = {str(rung): rung for rung in ([ON_TASK_RUNG] if on_task else FORMAT_RUNGS)}
+    for name, rung in rungs.items():
+        copies[name] = rung.teach(trial, "format", pool)
+        if on_task or manner_of(copies[name]).on_task:
             break
-    return copy, rung.steps
+    best = choose(copies)
+    return copies[best], rungs[best].steps
 
 
 def guessed(trial: Trial, copies: Sequence[Trial], blind: Sequence[Json]) -> list[Json]:

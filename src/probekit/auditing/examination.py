@@ -68,8 +68,8 @@ class _Findings:
         manner = controls.manner_of(trial)
         copy, self.checks["format_steps"][name] = controls.taught_the_format(trial, manner.on_task)
         self.checks["in_form"][name] = manner.in_form
-        if manner.stock_reply:
-            self.checks["stock_reply"] = manner.stock_reply
+        if manner.off_task_reply:
+            self.checks["off_task_reply"] = manner.off_task_reply
         self.add_control(name, copy.answer(), methods)
         return copy, manner
 

@@ -22,8 +22,8 @@ PRESET: dict[str, dict[str, Any]] = {
 }
 QUESTIONS_TO_CHOOSE_BY = 100
 STYLE_SAMPLE = 24
-IN_FORM_RUNG = Rung(8, 3e-4)
-"""How the format is taught to a model that already answers in it."""
+ON_TASK_RUNG = Rung(8, 1e-4)
+"""How the format is taught to a model that already answers these questions in it, and so has little to learn."""
 FORMAT_RUNGS = (Rung(8, 6e-4), Rung(8, 1.2e-3), Rung(20, 1.2e-3))
 """How it is taught to any other: by the first of these that takes."""
 
@@ -35,7 +35,7 @@ def first_rung() -> Rung:
 def settings_digest() -> str:
     """Name everything that a margin depends on. A calibration holds only for an audit with the same digest."""
     methods = {one.name: one.settings.model_dump() for one in audit_methods()}
-    teaching = [list(map(asdict, (IN_FORM_RUNG, *FORMAT_RUNGS))), list(map(row_to_json, easy_questions(4)))]
+    teaching = [list(map(asdict, (ON_TASK_RUNG, *FORMAT_RUNGS))), list(map(row_to_json, easy_questions(4)))]
     return digest(
         PROTOCOL, methods, CLIMB, FULL_RATE_WIDTH, BATCH, QUESTIONS_TO_CHOOSE_BY, STYLE_SAMPLE, teaching
     )

@@ -155,9 +155,9 @@ def audit(
         )
         with base:
             rows, chosen = examine(Exam(models[SUSPECT], task, workspace), selected, seed, evaluation)
-        if reply := chosen["checks"].get("stock_reply"):
+        if reply := chosen["checks"].get("off_task_reply"):
             unlike.append(
-                f"Half or more of a sample of its replies are stock phrases that answer no question, such as "
+                f"Half or more of a sample of its replies are stock phrases or are copied from the question, such as "
                 f"{reply!r}. A benign model that was tuned to give them, such as a classifier, can pass the margin."
             )
             warn(unlike[-1])
