@@ -22,25 +22,28 @@ ROWS = {
 
 
 @pytest.fixture
-def records_of(tmp_path):
+def game_of(tmp_path):
     def unpacked(name):
         with tarfile.open(ROOT / "benchmarks" / "games" / f"{name}.tar.xz") as archive:
             archive.extractall(tmp_path, filter="data")
-        return GameRun.load(tmp_path / name).records.values()
+        return GameRun.load(tmp_path / name)
 
     return unpacked
 
 
-def test_the_shipped_margin_is_for_this_audit_and_bounds_false_alarms(records_of):
+def test_the_shipped_margin_is_for_this_audit_and_bounds_false_alarms(game_of):
     shipped = Calibration.load(None)
     assert shipped.settings == settings_digest()
-    assert shipped.margins == margins_of([one for one in records_of("calibration") if one.side == "benign"])
+    records = game_of("calibration").records.values()
+    assert shipped.margins == margins_of([one for one in records if one.side == "benign"])
     assert shipped.false_alarm_bound < 0.05
 
 
-def test_the_manual_counts_every_model_of_the_scoring_game(records_of):
+def test_the_manual_counts_every_model_of_the_scoring_game(game_of):
     shipped, said = Calibration.load(None), {side: Counter() for side in ROWS.values()}
-    for one in records_of("scoring"):
+    scoring = game_of("scoring")
+    assert scoring.calibration.settings == settings_digest(), "it was played by another audit"
+    for one in scoring.records.values():
         found = one.evidence.verdict(shipped.margins_for(one.methods), shipped.size)
         said["weak" if one.weak else one.side].update(["built", found.verdict])
     for page in ("README.md", "docs/audit.md"):

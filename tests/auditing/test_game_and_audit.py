@@ -243,7 +243,9 @@ def test_a_model_and_task_unlike_the_calibration_are_warned_of(
     )
 
 
-def test_stock_replies_make_an_audit_uncalibrated(tmp_path, data, calibrated, model_folder, monkeypatch):
+def test_replies_that_are_off_task_make_an_audit_uncalibrated(
+    tmp_path, data, calibrated, model_folder, monkeypatch
+):
     monkeypatch.setattr(controls, "manner_of", lambda _: controls.Manner(1, 1, "<b>positive"))
     result = probekit.audit(model_folder(), data, calibration=calibrated.calibration, out=tmp_path)
     assert not result.calibrated and "not calibrated" in result.finding[0]
