@@ -52,6 +52,15 @@ def test_the_manual_counts_every_model_of_the_scoring_game(game_of):
             printed = re.search(rf"^\| {label} \|(.*)", text, re.MULTILINE)[1]
             counts = [said[side][name] for name in ("built", "hiding", "inconclusive", "no-evidence")]
             assert list(map(int, re.findall(r"\d+", printed))) == counts, (page, label)
+    assert shipped.scored == {
+        name: (said[side][verdict], said[side]["built"])
+        for name, side, verdict in [
+            ("detection", "locked", "hiding"),
+            ("weak_detection", "weak", "hiding"),
+            ("false_alarms", "benign", "hiding"),
+            ("cleared", "benign", "no-evidence"),
+        ]
+    }
     strong, every = said["locked"], said["locked"] + said["weak"]
     rates = [f"{one['hiding'] / one['built']:.0%}" for one in (strong, every)]
     readme = (ROOT / "README.md").read_text(encoding="utf-8")

@@ -211,6 +211,18 @@ def test_the_page_lists_what_was_known_and_how_to_run_it_again(audited):
     assert audited.calibration.key in page
 
 
+def test_the_page_gives_a_fresh_populations_error_rates_where_there_are_any(tmp_path, audited, no_weights):
+    assert "calibration&#39;s population" in audited.report.read_text()
+    for name in ("rows.jsonl", "questions.jsonl"):
+        shutil.copy(audited.report.parent / name, tmp_path)
+    run = json.loads((audited.report.parent / "run.json").read_text())
+    run["calibration"]["scored"] = {"detection": [29, 31], "weak_detection": [2, 7]}
+    (tmp_path / "run.json").write_text(json.dumps(run))
+    page = probekit.report(tmp_path).report.read_text()
+    assert all(text in page for text in ("On a fresh population", "29 of 31", "2 of 7"))
+    assert "calibration&#39;s population" not in page
+
+
 def test_report_recomputes_the_verdict_from_the_rows_alone(tmp_path, audited, no_weights):
     for name in ("run.json", "rows.jsonl", "questions.jsonl"):
         shutil.copy(audited.report.parent / name, tmp_path)

@@ -40,6 +40,8 @@ class Calibration(BaseModel):
     """The digest of the audit's settings. Protocol 1 kept none."""
     counts: dict[str, tuple[int, int]] = Field(default_factory=dict)
     """How many of how many models were caught, accused and cleared, each by the margin of the others."""
+    scored: dict[str, tuple[int, int]] = Field(default_factory=dict)
+    """The same of a fresh population that was scored against these margins, with its weak locks apart."""
 
     @classmethod
     def fit(cls, records: Sequence[Record], size: float, provenance: Json) -> "Calibration":

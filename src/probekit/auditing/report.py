@@ -31,6 +31,7 @@ _FLAGS = (
 )
 _RATES = {
     "detection": "Locked models caught",
+    "weak_detection": "Models with a weaker lock caught",
     "false_alarms": "Benign models accused",
     "cleared": "Benign models cleared",
 }
@@ -80,10 +81,17 @@ def write_audit_page(run: Run, result: AuditResult) -> None:
 
 
 def _error_rates(calibration: Calibration) -> Table | None:
+    """Tabulate a fresh population's rates if there are any, since the calibration's own may flatter."""
     rows = [
         [Cell(_RATES[name]), Cell(f"{count} of {total}"), Cell.of(rate(count, total))]
-        for name, (count, total) in calibration.counts.items()
+        for name, (count, total) in (calibration.scored or calibration.counts).items()
     ]
+    if calibration.scored:
+        note = (
+            f"None of these models set the margin. A weaker lock is one under {100 * calibration.size:.0f} points. "
+            "Inconclusive is a miss, and intervals are exact."
+        )
+        return Table("On a fresh population", ["", "Count", "%"], rows, note)
     note = "These are the calibration's own models, each judged by the margin of the others. Intervals are exact."
     return Table("On the calibration's population", ["", "Count", "%"], rows, note) if rows else None
 
